@@ -26,12 +26,12 @@ def stages(cleaner, x):
     """Name, calls a second, and a call. Kernels are called as the cleaner calls them."""
     from duomic.separation import closed_form, live_em, network, post_filter
 
-    s, source, post, rate = cleaner._state, cleaner._source_model, cleaner._post, RATE / BLOCK
+    s, source, post, rate = cleaner._state[()], cleaner._source_model[()], cleaner._post[()], RATE / BLOCK
     return [
         ("Whole cleaner", 1 / SECONDS, lambda: [cleaner.process(block) for block in x.reshape(-1, BLOCK, 2)]),
-        ("Features", rate, lambda: live_em._observe(s, source.features[1:-1])),
+        ("Features", rate, lambda: live_em._observe(s, source["features"][1:-1])),
         ("Source model", rate, lambda: network.infer(source)),
-        ("Correlations", rate, lambda: live_em._accumulate(s, source.outputs)),
+        ("Correlations", rate, lambda: live_em._accumulate(s, source["outputs"])),
         (
             "Closed form",
             rate,

@@ -8,13 +8,13 @@ from duomic.dsp import simd
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.integers(1, 11), st.integers(1, 23), st.integers(1, 4), st.sampled_from([1, 3]))
+@given(st.integers(1, 15), st.integers(1, 23), st.integers(1, 4), st.sampled_from([1, 3]))
 def test_dense_is_a_matrix_product_or_a_convolution(rows, stride, vectors, span):
     rng = np.random.default_rng(rows * stride)
     x = rng.standard_normal((rows + span - 1, stride), np.float32)
     weights = rng.standard_normal((span * stride + 1, vectors * simd.LANES), np.float32)
     out = np.empty((rows, weights.shape[1]), np.float32)
-    simd.dense(x, weights, out)
+    simd.dense(x, simd.panels(weights).copy(), out)
     windows = np.hstack([x[i : i + rows] for i in range(span)])
     np.testing.assert_allclose(out, windows @ weights[:-1] + weights[-1], atol=1e-4)
 

@@ -167,7 +167,7 @@ def _fixed_point(scene, bits):
         for name, *_ in RECURSIVE:
             _requantise(np.atleast_2d(cleaner._state[name]), bits)
         for net in (cleaner._source_model, cleaner._post):
-            for state in (net.full, net.band):
+            for state in (net["full"], net["band"]):
                 state[...] = np.rint(state * 2 ** (bits - 1)) / 2 ** (bits - 1)
     return score(np.concatenate(pieces)[cleaner.delay :], scene)
 

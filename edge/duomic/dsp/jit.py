@@ -14,7 +14,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 f32 = np.float32
 
 # Everything in fastmath except the promise that NaN and infinity never occur: kernels test for them.
-_OPTIONS = {"fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"}, "error_model": "numpy", "nogil": True}
+_FAST = {"nsz", "arcp", "contract", "afn", "reassoc"}
+_OPTIONS = {"fastmath": _FAST, "error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -24,4 +25,12 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A scalar helper that becomes part of its caller's loop, so that the loop still vectorises."""
-    return numba.njit(forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def pasted(function: Function) -> Function:
+    """A step that calls other kernels, compiled as part of its caller's source.
+
+    numba compiles a kernel's callees over again with it, so each further level would cost seconds.
+    """
+    return numba.njit(inline="always", **_OPTIONS)(function)

@@ -15,6 +15,7 @@ from numba.extending import intrinsic, models, register_model
 from duomic.dsp.jit import f32, inlined, kernel
 
 LANES = 16
+_CACHE_LINE = 64  # bytes
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -72,6 +73,16 @@ def add_product(typer: Any, array: Any, index: Any, lanes: Any, total: Any) -> A
 
 
 @intrinsic
+def _zeros(typer: Any) -> Any:
+    return Lanes()(), lambda *_: _VECTOR(None)
+
+
+@intrinsic
+def _sum(typer: Any, a: Any, b: Any) -> Any:
+    return Lanes()(a, b), lambda _, builder, __, args: builder.fadd(*args)
+
+
+@intrinsic
 def _bits(typer: Any, value: Any) -> Any:
     return types.int32(types.float32), lambda _, builder, __, args: builder.bitcast(args[0], ir.IntType(32))
 
@@ -81,54 +92,63 @@ def _from_bits(typer: Any, value: Any) -> Any:
     return types.float32(types.int32), lambda _, builder, __, args: builder.bitcast(args[0], ir.FloatType())
 
 
-def aligned(*shape: int) -> np.ndarray:
-    """Float32 zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape))
-    spare = np.zeros(size + LANES, f32)
-    start = -spare.ctypes.data % (4 * LANES) // 4
-    return spare[start : start + size].reshape(shape)
+def record(fields: list[tuple]) -> np.ndarray:
+    """A zeroed structure that starts on a cache line. Kernels see its shapes as constants.
+
+    It has no dimensions, and a kernel opens it with `[()]`: numba takes 25 times as long to pass a scalar.
+    """
+    kind = np.dtype(fields, align=True)
+    spare = np.zeros(kind.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray((), kind, spare, -spare.ctypes.data % _CACHE_LINE)
+
+
+def panels(matrix: np.ndarray) -> np.ndarray:
+    """(..., rows, outputs) weights in the order that `dense` reads them: (..., outputs / 16, rows, 16)."""
+    return matrix.reshape(*matrix.shape[:-1], -1, LANES).swapaxes(-3, -2)
 
 
 @kernel
 def dense(x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """out = x @ weights[:-1] + weights[-1]. The last row of `weights` is the bias.
+    """out = x @ matrix[:-1] + matrix[-1], where `weights` are the `panels` of the matrix.
 
-    x: (rows, stride), weights: (inputs + 1, outputs), out: (rows, outputs); all C-ordered and float32,
-    though `weights` may be int8.
-    `outputs` is a multiple of 16. With inputs > stride a row runs on into the next ones: a convolution.
+    x: (rows, stride), matrix: (inputs + 1, outputs), out: (rows, outputs); all C-ordered and float32,
+    though `weights` may be int8. With inputs > stride a row runs on into the next ones: a convolution.
     """
     rows, outputs = out.shape
-    inputs, stride = weights.shape[0] - 1, x.shape[1]
-    bias = inputs * outputs
-    for column in range(0, outputs, LANES):  # four rows at a time share each load of the weights
-        for row in range(0, rows - 3, 4):
-            a = b = c = d = load(weights, bias + column)
+    inputs, stride = weights.shape[1] - 1, x.shape[1]
+    for panel in range(len(weights)):
+        first = panel * (inputs + 1) * LANES
+        bias = load(weights, first + inputs * LANES)
+        for row in range(0, rows - 5, 6):  # six sums and the weights just fit the registers of NEON or AVX2
+            a = b = c = d = e = f = bias
             start = row * stride
             for i in range(inputs):
-                w = load(weights, i * outputs + column)
+                w = load(weights, first + i * LANES)
                 a = add_product(x, start + i, w, a)
                 b = add_product(x, start + stride + i, w, b)
                 c = add_product(x, start + 2 * stride + i, w, c)
                 d = add_product(x, start + 3 * stride + i, w, d)
-            at = row * outputs + column
+                e = add_product(x, start + 4 * stride + i, w, e)
+                f = add_product(x, start + 5 * stride + i, w, f)
+            at = row * outputs + panel * LANES
             store(out, at, a)
             store(out, at + outputs, b)
             store(out, at + 2 * outputs, c)
             store(out, at + 3 * outputs, d)
-    for row in range(rows - rows % 4, rows):  # a lone row reads the weights once, in order
-        start, at = row * stride, row * outputs
-        for column in range(0, outputs, LANES):
-            store(out, at + column, load(weights, bias + column))
-        for i in range(0, inputs - 3, 4):
-            for column in range(0, outputs, LANES):
-                a = load(out, at + column)
-                for j in range(4):
-                    a = add_product(x, start + i + j, load(weights, (i + j) * outputs + column), a)
-                store(out, at + column, a)
-        for i in range(inputs - inputs % 4, inputs):
-            for column in range(0, outputs, LANES):
-                w = load(weights, i * outputs + column)
-                store(out, at + column, add_product(x, start + i, w, load(out, at + column)))
+            store(out, at + 4 * outputs, e)
+            store(out, at + 5 * outputs, f)
+        for row in range(rows - rows % 6, rows):  # a lone row has four sums, so that none waits for itself
+            a, start = bias, row * stride
+            b = c = d = _zeros()
+            for i in range(0, inputs - 3, 4):
+                at = first + i * LANES
+                a = add_product(x, start + i, load(weights, at), a)
+                b = add_product(x, start + i + 1, load(weights, at + LANES), b)
+                c = add_product(x, start + i + 2, load(weights, at + 2 * LANES), c)
+                d = add_product(x, start + i + 3, load(weights, at + 3 * LANES), d)
+            for i in range(inputs - inputs % 4, inputs):
+                a = add_product(x, start + i, load(weights, first + i * LANES), a)
+            store(out, row * outputs + panel * LANES, _sum(_sum(a, b), _sum(c, d)))
 
 
 @inlined

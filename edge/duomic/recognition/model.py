@@ -30,7 +30,7 @@ class Mixtures:
     log_weights: np.ndarray  # (components, states)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Weights:
     """The network. The last row of each matrix is its bias."""
 

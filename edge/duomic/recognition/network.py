@@ -1,5 +1,7 @@
 """A small convolutional network that scores the HMMs' states from the ratemap, every 20 ms."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from duomic.dsp import simd
@@ -18,7 +20,7 @@ class Network:
     """Streams ratemap frames into raw outputs, which describe the step `delay` steps earlier."""
 
     def __init__(self, weights: Weights) -> None:
-        self._weights = weights.first, weights.filters, weights.mixes, weights.last, weights.timing
+        self._weights = _arranged(weights)
         blocks, _, width = weights.filters.shape
         self.delay = int(weights.timing[:, 1].sum())
         self._history = np.zeros((blocks, TAPS * weights.timing[:, 0].max(), width), f32)
@@ -30,6 +32,12 @@ class Network:
         out = _forward(power, *self._weights, self._history, self._recent, self._steps)
         self._steps += len(out)
         return out
+
+
+@lru_cache(maxsize=2)
+def _arranged(weights: Weights) -> tuple[np.ndarray, ...]:
+    first, mixes, last = (simd.panels(each).copy() for each in (weights.first, weights.mixes, weights.last))
+    return first, weights.filters, mixes, last, weights.timing
 
 
 def outputs(weights: Weights, power: np.ndarray) -> np.ndarray:
@@ -88,6 +96,6 @@ def _forward(
         for t in range(steps):
             for i in range(width):
                 h[t, i] += max(y[t, i], f32(0))
-    out = np.empty((steps, last.shape[1]), f32)
+    out = np.empty((steps, len(last) * simd.LANES), f32)
     simd.dense(h, last, out)
     return out

@@ -12,7 +12,7 @@ from duomic.errors import DuomicError
 from duomic.separation import layout
 from duomic.separation.known import load_known
 from duomic.separation.layout import DELAY, HOP, SHORT
-from duomic.separation.network import load_network
+from duomic.separation.network import forget, load_network
 from duomic.separation.state import BOTH, INPUT, NONE, OUTPUT, new_state
 from duomic.separation.stream import stream
 
@@ -64,9 +64,8 @@ class Cleaner:
         self._state["post_filter"] = self._post_filter
         self._state["comfort_share"] = COMFORT * self._post_filter
         self.strength = self._strength
-        for net in (self._source_model, self._post):
-            net.full.fill(0)
-            net.band.fill(0)
+        forget(self._source_model)
+        forget(self._post)
 
     def process(self, x: ArrayLike) -> np.ndarray:
         """float32 (n, 2) in, the voice (n,) out, for any n."""
@@ -74,9 +73,11 @@ class Cleaner:
 
     def split(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """As `process`, but gives the voice and the background. At full strength they add up to the input."""
-        x = np.require(x, np.float32, ("C", "W"))
+        x = np.ascontiguousarray(x, np.float32)
         if x.ndim != 2 or x.shape[1] != 2:
             raise DuomicError(f"the cleaner takes two microphones, shaped (n, 2), not {x.shape}")
+        if not x.flags.writeable:  # or numba would compile everything again for it
+            x = x.copy()
         out = np.empty((2, len(x)), np.float32)
         stream(self._state, self._source_model, self._post, self._known, x, out)
         return out[0], out[1]

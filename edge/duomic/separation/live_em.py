@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from duomic.dsp.jit import f32, inlined, kernel
+from duomic.dsp.jit import f32, inlined, kernel, pasted
 from duomic.dsp.simd import LANES, log, sigmoid
 from duomic.separation import layout
 from duomic.separation.closed_form import closed_form, unit_trace
@@ -74,7 +74,7 @@ def _observe_cell(s: Any, start: int) -> None:
 
         here = first / total, second / total, cross.real / total, cross.imag / total
         near, far = unit_trace(s.voice, k, f32(SPREAD)), unit_trace(s.background, k, f32(SPREAD))
-        new, old = _blind(s, 0, k), _blind(s, 2, k)
+        new, old = unit_trace(s.blind[0], k, f32(SPREAD)), unit_trace(s.blind[2], k, f32(SPREAD))
         s.cues[0, k] = _score(s, j, 0, here, total, near) - _score(s, j, 1, here, total, far)
         _score(s, j, 2, here, total, new)
         _score(s, j, 3, here, total, old)
@@ -87,14 +87,6 @@ def _observe_cell(s: Any, start: int) -> None:
         s.sums[22, j] += f32(2) * here[3]
         s.sums[26, j] += f32(LOG_SCALE) * log(_overlap(near, far))
         s.sums[27, j] += f32(LOG_SCALE) * log(_overlap(new, old))
-
-
-@inlined
-def _blind(s: Any, stage: int, k: int) -> Matrix:
-    c = s.blind
-    scale = f32(1) / (c[stage, 0, k] + c[stage, 1, k] + f32(1e-30))
-    alpha, gamma = c[stage, 0, k] * scale + f32(SPREAD), c[stage, 1, k] * scale + f32(SPREAD)
-    return alpha, gamma, c[stage, 2, k] * scale, c[stage, 3, k] * scale
 
 
 @kernel
@@ -179,10 +171,10 @@ def _accumulate(s: Any, controls: np.ndarray) -> None:
                 s.softness[k] = softness
 
 
-@kernel
+@pasted
 def em_step(s: Any, source_model: Network) -> None:
     """From `s.spectra` to a new `s.projector`."""
     _observe(s, source_model.features[1:-1])
     infer(source_model)
-    _accumulate(s, source_model.outputs)
+    _accumulate(s, source_model.outputs[:])
     closed_form(s.background[:], s.primed[:], s.softness[:], s.projector[:])

@@ -4,12 +4,12 @@ Most layers are shared by all bands. One recurrent layer sees every band and hol
 such as who has the floor; another follows each band by itself. `duomic.training.network` trains it.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from duomic.dsp.jit import f32, inlined, kernel
-from duomic.dsp.simd import aligned, dense, log, sigmoid, tanh
+from duomic.dsp.jit import f32, inlined, kernel, pasted
+from duomic.dsp.simd import LANES, dense, log, panels, record, sigmoid, tanh
 from duomic.modelfile import ModelFile
 from duomic.separation.layout import (
     BAND_EDGES,
@@ -26,23 +26,14 @@ from duomic.separation.layout import (
 _PAIRS = BANDS // 2
 BAND_OF_CELL = np.repeat(np.arange(BANDS), np.diff(BAND_EDGES))
 
-
-class Network(NamedTuple):
-    """Weights, state and scratch. Layers are (inputs + 1, outputs), with the bias last."""
-
-    layers: tuple[np.ndarray, ...]
-    large: tuple[tuple[np.ndarray, np.ndarray], ...]  # int8 weights, and (2, outputs) scales and biases
-    place: np.ndarray  # (BANDS, width) tells the shared layers which band they are in
-    features: np.ndarray  # (1 + BANDS + 1, inputs) the caller fills all but the first and last row
-    outputs: np.ndarray  # (BANDS, outputs)
-    scalars: np.ndarray  # (1, SCALARS)
-    full: np.ndarray  # (1, memory) recursive, in [-1, 1]
-    band: np.ndarray  # (BANDS, width) recursive, in [-1, 1]
-    encoded: np.ndarray  # (1 + BANDS + 1, width)
-    scratch: np.ndarray  # (3, 3 * BANDS * width)
+Network = Any  # the record that `load_network` makes
 
 
 def load_network(model: ModelFile, shape: Shape, prefix: str = "") -> Network:
+    """One record of weights, in the order of their use, then state and scratch.
+
+    The caller fills `features` but for its first and last row, and reads `outputs` and `scalars`.
+    """
     inputs, width, memory, outputs = shape
     sizes = {
         "encode": (3 * inputs, width),
@@ -51,38 +42,44 @@ def load_network(model: ModelFile, shape: Shape, prefix: str = "") -> Network:
         "gather": (_PAIRS * SQUEEZE, memory),
         "full_input": (memory, 3 * memory),
         "full_state": (memory, 3 * memory),
+        "scalars": (memory, SCALARS),
         "scatter": (memory, _PAIRS * SQUEEZE),
         "spread": (SQUEEZE, 2 * width),
         "broadcast": (memory, width),
-        "scalars": (memory, SCALARS),
         "band_input": (width, 3 * width),
         "band_state": (width, 3 * width),
         "decode": (width, width),
         "head": (width, outputs),
     }
-    layers, large = [], []
+    weights = {"place": model.array(f"{prefix}place", (BANDS, width))}  # tells shared layers their band
     for name, (rows, columns) in sizes.items():
-        layer = aligned(rows + 1, columns)
-        layer[:-1] = model.array(f"{prefix}{name}.weight", (columns, rows)).T
+        matrix = model.array(f"{prefix}{name}.weight", (columns, rows)).T
         bias = model.array(f"{prefix}{name}.bias", (columns,))
         if name in INT8_LAYERS:
-            scale = np.abs(layer).max(axis=0) / 127 + 1e-30
-            large.append((np.rint(layer / scale).astype(np.int8), np.array([scale, bias], f32)))
+            scale = np.abs(matrix).max(axis=0) / 127 + 1e-30
+            weights[f"{name}_layer"] = panels(np.vstack([np.rint(matrix / scale), 0 * bias])).astype(np.int8)
+            weights[f"{name}_affine"] = np.array([scale, bias])
         else:
-            layer[-1] = bias
-            layers.append(layer)
-    return Network(
-        tuple(layers),
-        tuple(large),
-        np.ascontiguousarray(model.array(f"{prefix}place", (BANDS, width)), f32),
-        aligned(BANDS + 2, inputs),
-        aligned(BANDS, outputs),
-        aligned(1, SCALARS),
-        aligned(1, memory),
-        aligned(BANDS, width),
-        aligned(BANDS + 2, width),
-        aligned(3, 3 * BANDS * width),
+            weights[f"{name}_layer"] = panels(np.vstack([matrix, bias]))
+    net = record(
+        [
+            *((name, "i1" if each.dtype == np.int8 else "f4", each.shape) for name, each in weights.items()),
+            ("full", "f4", (1, memory)),  # recursive, in [-1, 1]
+            ("band", "f4", (BANDS, width)),  # likewise
+            ("outputs", "f4", (BANDS, outputs)),
+            ("scalars", "f4", (1, SCALARS)),
+            ("encoded", "f4", (1 + BANDS + 1, width)),
+            ("scratch", "f4", (2, 3 * BANDS * width)),
+            ("features", "f4", (1 + BANDS + 1, inputs)),
+        ]
     )
+    for name, values in weights.items():
+        net[name] = values
+    return net
+
+
+def forget(net: Network) -> None:
+    net["full"] = net["band"] = 0
 
 
 @inlined
@@ -107,16 +104,16 @@ def pool(bins: np.ndarray, means: np.ndarray) -> None:
 @kernel
 def _layer(x: np.ndarray, weights: np.ndarray, rows: int, scratch: np.ndarray) -> np.ndarray:
     """A dense layer's (rows, outputs), laid in `scratch`."""
-    out = scratch[: rows * weights.shape[1]].reshape(rows, weights.shape[1])
+    out = scratch[: rows * len(weights) * LANES].reshape(rows, len(weights) * LANES)
     dense(x, weights, out)
     return out
 
 
 @kernel
-def _large(x: np.ndarray, layer: tuple[np.ndarray, np.ndarray], scratch: np.ndarray) -> np.ndarray:
-    """An int8 layer's (1, outputs), laid in `scratch`."""
-    weights, affine = layer
-    out = _layer(x, weights, 1, scratch)
+def _large(x: np.ndarray, weights: np.ndarray, affine: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+    """An int8 layer's (1, outputs), laid in `scratch`. affine: (2, outputs) scales and biases."""
+    out = scratch[: affine.shape[1]].reshape(1, affine.shape[1])
+    dense(x, weights, out)
     for i in range(out.shape[1]):
         out[0, i] = out[0, i] * affine[0, i] + affine[1, i]
     return out
@@ -142,30 +139,32 @@ def _add(total: np.ndarray, term: np.ndarray, least_term: f32, least_total: f32)
         a[i] = max(a[i] + max(b[i], least_term), least_total)
 
 
-@kernel
+@pasted  # must be: numba's cache could give two networks' own versions of it one symbol
 def infer(net: Network) -> None:
     """From `features` to `outputs` and `scalars`, advancing the state by one frame."""
-    encode, blend, squeeze, spread, broadcast, scalars, band_input, band_state, decode, head = net.layers
-    gather, full_input, full_state, scatter = net.large
-    a, b, c = net.scratch[0], net.scratch[1], net.scratch[2]
+    a, b, full, band = net.scratch[0], net.scratch[1], net.full[:], net.band[:]
     x, zero, none = net.encoded[1:-1], f32(0), f32(-1e30)
+    bands, pairs = len(x), len(x) // 2
 
-    dense(net.features, encode, x)
-    _add(x, net.place, none, zero)
-    _add(x, _layer(net.encoded, blend, BANDS, a), zero, none)
+    dense(net.features[:], net.encode_layer[:], x)
+    _add(x, net.place[:], none, zero)
+    _add(x, _layer(net.encoded[:], net.blend_layer[:], bands, a), zero, none)
 
-    squeezed = _layer(x.reshape(_PAIRS, 2 * x.shape[1]), squeeze, _PAIRS, a)
-    summary = _large(squeezed.reshape(1, _PAIRS * SQUEEZE), gather, b)
+    squeezed = _layer(x.reshape(pairs, 2 * x.shape[1]), net.squeeze_layer[:], pairs, a)
+    summary = _large(squeezed.reshape(1, pairs * SQUEEZE), net.gather_layer[:], net.gather_affine[:], b)
     for i in range(summary.shape[1]):
         summary[0, i] = max(summary[0, i], zero)
-    _recur(_large(summary, full_input, a), _large(net.full, full_state, c), net.full)
-    dense(net.full, scalars, net.scalars)
+    given = _large(summary, net.full_input_layer[:], net.full_input_affine[:], a)
+    _recur(given, _large(full, net.full_state_layer[:], net.full_state_affine[:], b), full)
+    dense(full, net.scalars_layer[:], net.scalars[:])
 
-    _add(x, _layer(_large(net.full, scatter, a).reshape(_PAIRS, SQUEEZE), spread, _PAIRS, b), none, none)
-    common = _layer(net.full, broadcast, 1, a)
-    for band in range(BANDS):
+    scattered = _large(full, net.scatter_layer[:], net.scatter_affine[:], a).reshape(pairs, SQUEEZE)
+    _add(x, _layer(scattered, net.spread_layer[:], pairs, b), none, none)
+    common = _layer(full, net.broadcast_layer[:], len(full), a)
+    for row in range(bands):
         for i in range(x.shape[1]):
-            x[band, i] += common[0, i]
-    _recur(_layer(x, band_input, BANDS, a), _layer(net.band, band_state, BANDS, b), net.band)
-    _add(x, _layer(net.band, decode, BANDS, a), none, zero)
-    dense(x, head, net.outputs)
+            x[row, i] += common[0, i]
+    given = _layer(x, net.band_input_layer[:], bands, a)
+    _recur(given, _layer(band, net.band_state_layer[:], bands, b), band)
+    _add(x, _layer(band, net.decode_layer[:], bands, a), none, zero)
+    dense(x, net.head_layer[:], net.outputs[:])

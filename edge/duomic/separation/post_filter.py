@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from duomic.dsp.jit import f32, inlined, kernel
+from duomic.dsp.jit import f32, inlined, kernel, pasted
 from duomic.dsp.simd import log, sigmoid
 from duomic.separation import layout
 from duomic.separation.layout import BANDS, CELLS, LOG_SCALE, SHORT_BINS, TINY
@@ -89,15 +89,20 @@ def _follow(s: Any) -> None:
         s.bearing[1, k] += f32(_BEARING_RATE) * (weight * s.rows[5, k] + f32(TINY) - s.bearing[1, k])
 
 
-@kernel
+@pasted
 def post_filter(s: Any, source_model: Network, net: Network) -> None:
     """From `s.short_spectra` to `s.masked`."""
-    _observe(s, source_model.outputs, net.features[1:-1])
+    _observe(s, source_model.outputs[:], net.features[1:-1])
     infer(net)
+    _mask(s, net.outputs[:], net.scalars[0])
+
+
+@kernel
+def _mask(s: Any, controls: np.ndarray, scalars: np.ndarray) -> None:
     for k in range(SHORT_BINS):
-        s.rows[1, k] = _logit(s, net.outputs, layout.VOICE_MASK, k)
-        s.rows[2, k] = _logit(s, net.outputs, layout.BACKGROUND_MASK, k)
-    passing, heard, kept, removed = sigmoid(net.scalars[0, layout.PASS]), f32(TINY), f32(TINY), f32(TINY)
+        s.rows[1, k] = _logit(s, controls, layout.VOICE_MASK, k)
+        s.rows[2, k] = _logit(s, controls, layout.BACKGROUND_MASK, k)
+    passing, heard, kept, removed = sigmoid(scalars[layout.PASS]), f32(TINY), f32(TINY), f32(TINY)
     for k in range(SHORT_BINS):
         own, other = sigmoid(s.rows[1, k]), sigmoid(s.rows[2, k])
         y1, counted = s.short_spectra[0, k], f32(k >= _LOWEST)
@@ -109,14 +114,14 @@ def post_filter(s: Any, source_model: Network, net: Network) -> None:
     s.comfort = np.sqrt(min(s.loudness[REMOVED] * s.comfort_share, heard * f32(_PER_SAMPLE)))
 
     # A voice that is far below the background is more likely to be a hum's imitation of one.
-    odds = net.scalars[0, layout.PRESENCE] + min(log(kept / heard) + f32(1), f32(0))
+    odds = scalars[layout.PRESENCE] + min(log(kept / heard) + f32(1), f32(0))
     present = odds > f32(0 if s.presence else _OPENING_ODDS)
     s.presence = HANGOVER + 1 if present else max(s.presence - 1, 0)
     if present:
         _follow(s)
 
     if not s.post_filter:
-        passing = sigmoid(net.scalars[0, layout.LINEAR_PASS])
+        passing = sigmoid(scalars[layout.LINEAR_PASS])
         for k in range(SHORT_BINS):
             s.masked[0, k] = _mixed(s, k, f32(1), passing)
     s.masked[0, SHORT_BINS] = complex(passing, f32(0)) * s.short_spectra[0, SHORT_BINS]

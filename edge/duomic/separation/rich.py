@@ -8,7 +8,7 @@ from duomic import modelfile
 from duomic.dsp.jit import f32, kernel
 from duomic.dsp.simd import LANES, log, sigmoid
 from duomic.separation.layout import BANDS, BINS, CELLS, LOG_SCALE, TINY, WHOLE_FILE, network_settings
-from duomic.separation.network import BAND_OF_CELL, Network, infer, load_network, pool, ratio
+from duomic.separation.network import BAND_OF_CELL, Network, forget, infer, load_network, pool, ratio
 
 
 class Rich:
@@ -25,8 +25,7 @@ class Rich:
         total, out = heard.sum(axis=0), np.empty((frames, BINS), f32)
         usual = total.mean(axis=0)
         for source, own in zip(power, heard, strict=True):
-            self._net.full.fill(0)
-            self._net.band.fill(0)
+            forget(self._net)
             _precisions(self._net, own, total, usual, out)
             source[:, :shared], source[:, shared:] = out[:, :shared], out[:, -1:]
         return power
@@ -55,9 +54,11 @@ def _cues(own: np.ndarray, total: np.ndarray, usual: np.ndarray, t: int, rows: n
 
 
 @kernel
-def _precisions(net: Network, own: np.ndarray, total: np.ndarray, usual: np.ndarray, out: np.ndarray) -> None:
+def _precisions(
+    rich: Network, own: np.ndarray, total: np.ndarray, usual: np.ndarray, out: np.ndarray
+) -> None:
     """own, total, out: (M, BINS). usual: (BINS,), the mean of `total`."""
-    frames = len(own)
+    net, frames = rich[()], len(own)
     rows, means = np.empty((6, BINS), f32), np.empty((frames, 6, BANDS), f32)
     mean, level = np.zeros((2, BANDS), f32), f32(0)
     for t in range(frames):

@@ -5,7 +5,7 @@ Kernels see its shapes as constants, which lets the compiler vectorise them with
 
 import numpy as np
 
-from duomic.dsp.simd import LANES, aligned
+from duomic.dsp.simd import LANES, record
 from duomic.separation.layout import BANDS, BINS, CUES, FRAME, HOP, SHORT, SHORT_BINS
 
 BOTH, FIRST, SECOND, IDENTICAL, NONE = range(5)  # which microphones are in use
@@ -37,7 +37,7 @@ _BUFFERS = [
 ]
 
 _SCRATCH = [
-    ("frames", "f4", (2, FRAME)),
+    ("unmixed", "f4", (1, FRAME)),
     ("shorts", "f4", (4, SHORT)),  # microphones 1 and 2, the voice, and a spare that makes a whole vector
     ("frame", "f4", (4, BINS)),
     ("old", "f4", (4, BINS)),
@@ -47,6 +47,7 @@ _SCRATCH = [
     ("sums", "f4", (32, LANES)),
     ("means", "f4", (32, BANDS)),
     ("rows", "f4", (9, SHORT_BINS)),
+    ("pair", "c8", (FRAME + LANES,)),  # the two microphones as one complex signal, then its spectrum
     ("spectra", "c8", (2, BINS + 1)),
     ("short_spectra", "c8", (4, SHORT_BINS + 1)),
     ("filtered", "c8", (1, BINS + 1)),
@@ -69,10 +70,8 @@ _SCALARS = [
     ("listening_hint", "i4"),
 ]
 
-STATE = np.dtype([*RECURSIVE, *_BUFFERS, *_SCRATCH, *_SCALARS], align=True)
 
-
-def new_state() -> np.void:
-    state = aligned(STATE.itemsize // 4).view(STATE)[0]
+def new_state() -> np.ndarray:
+    state = record([*RECURSIVE, *_BUFFERS, *_SCRATCH, *_SCALARS])
     state["silent"] = 2
     return state

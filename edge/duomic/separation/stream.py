@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
-from rocket_fft import c2r, r2c
+from rocket_fft import c2c, c2r, r2c
 
-from duomic.dsp.jit import f32, inlined, kernel
+from duomic.dsp.jit import f32, inlined, kernel, pasted
 from duomic.separation.known import Known, weigh_known
 from duomic.separation.layout import (
     BINS,
@@ -27,7 +27,7 @@ LOUDEST = 1e5  # a sample beyond this is damage, like NaN, and counts as 0
 _MEMORY = 32  # hops over which DC and loudness are averaged: 1 s
 _DEAD, _ALIVE = 10**-2.5, 10**-1.2  # a microphone this far below the other is dropped; is taken back
 _SAME = 1e-5  # the difference of real microphones is never this far below them
-_ROWS = np.array([1])
+_ALONG, _ROWS = np.array([0]), np.array([1])  # axes
 
 
 @kernel
@@ -79,15 +79,25 @@ def _noise(index: int) -> f32:
 
 
 @kernel
+def _analyse(s: Any) -> None:
+    """From the history to `spectra`. One complex transform is twice as fast as two real ones."""
+    for i in range(FRAME):
+        s.pair[i] = complex(s.history[0, i] * WINDOW[i], s.history[1, i] * WINDOW[i])
+    for i in range(SHORT):
+        both = s.pair[FRAME - SHORT + i]
+        s.shorts[0, i], s.shorts[1, i] = both.real * SHORT_WINDOW[i], both.imag * SHORT_WINDOW[i]
+    c2c(s.pair[:FRAME], s.pair[:FRAME], _ALONG, True, f32(0.5), 1)
+    s.pair[FRAME] = s.pair[0]
+    for k in range(BINS + 1):
+        up, down = s.pair[k], s.pair[FRAME - k]
+        s.spectra[0, k] = complex(up.real + down.real, up.imag - down.imag)
+        s.spectra[1, k] = complex(up.imag + down.imag, down.real - up.real)
+
+
+@pasted
 def _clean(s: Any, source_model: Network, post: Network, known: Known) -> None:
     """From the history to the next hop of `cleaned`."""
-    for row in range(2):
-        for i in range(FRAME):
-            s.frames[row, i] = s.history[row, i] * WINDOW[i]
-        for i in range(SHORT):
-            s.shorts[row, i] = s.frames[row, FRAME - SHORT + i] * SHORT_WINDOW[i]
-    r2c(s.frames[:], s.spectra[:], _ROWS, True, f32(1), 1)
-
+    _analyse(s)
     if s.phase == 0 and s.silent == 0:
         for i in range(SHORT):
             at = FRAME - SHORT + i
@@ -103,9 +113,9 @@ def _clean(s: Any, source_model: Network, post: Network, known: Known) -> None:
 
     for k in range(BINS):
         s.filtered[0, k] = estimate(s, k)
-    c2r(s.filtered[:], s.frames[:1], _ROWS, False, f32(1 / FRAME), 1)
+    c2r(s.filtered[:], s.unmixed[:], _ROWS, False, f32(1 / FRAME), 1)
     for i in range(SHORT):
-        s.shorts[2, i] = s.frames[0, FRAME - SHORT + i] * SHORT_WINDOW[i]
+        s.shorts[2, i] = s.unmixed[0, FRAME - SHORT + i] * SHORT_WINDOW[i]
     r2c(s.shorts[:], s.short_spectra[:], _ROWS, True, f32(1), 1)
 
     post_filter(s, source_model, post)
@@ -117,7 +127,7 @@ def _clean(s: Any, source_model: Network, post: Network, known: Known) -> None:
         s.overlap[i] = s.shorts[0, HOP + i] * SYNTHESIS[HOP + i]
 
 
-@kernel
+@pasted
 def _hop(s: Any, source_model: Network, post: Network, known: Known) -> None:
     """From `incoming` to `played`."""
     sounding = 0
@@ -150,10 +160,10 @@ def _hop(s: Any, source_model: Network, post: Network, known: Known) -> None:
 
 @kernel
 def stream(
-    s: Any, source_model: Network, post: Network, known: Known, x: np.ndarray, out: np.ndarray
+    state: Any, source_model: Network, post: Network, known: Known, x: np.ndarray, out: np.ndarray
 ) -> None:
     """x: (n, 2). out: (2, n), the voice and the background."""
-    done = 0
+    s, done = state[()], 0
     while done < len(x):
         count = min(HOP - s.filled, len(x) - done)
         for row in range(2):
@@ -166,4 +176,4 @@ def stream(
         s.filled += count
         if s.filled == HOP:
             s.filled = 0
-            _hop(s, source_model, post, known)
+            _hop(s, source_model[()], post[()], known)
