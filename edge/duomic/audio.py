@@ -1,19 +1,19 @@
 """Reading and writing sound files. Samples are float32, shaped (frames, channels)."""
 
+import mmap
 import os
 import re
 import stat
-import tempfile
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import soundfile
 
-from duomic import RATE
+from duomic import RATE, mp3
 from duomic.dsp.samples import RATES, finite, mono, resample, resampled
 from duomic.errors import DuomicError
 from duomic.files import replacing
@@ -35,7 +35,10 @@ _SUFFIXES = {*_WRITTEN, ".opus", ".oga", ".aif", ".aiff"}
 _BLOCK = 1 << 15  # frames
 _UNKNOWN_SIZE = 0x7FFF0000  # bytes: a recorder that writes to a pipe states at least this
 _UNKNOWN_FRAMES = 1 << 62
-_STDERR = threading.Lock()
+_WAV_BYTES = (1 << 32) - (1 << 24)  # of sound, leaving room for a header and one more block
+_TAGS = 1 << 26  # bytes, at most, that are not sound
+_CUT = "is truncated: it ends before its sound does"
+_JOINED = "is several files joined end to end: give each by itself, or join their sound with sox"
 
 
 class _Forward(soundfile.SoundFile):
@@ -50,36 +53,48 @@ class Recording:
 
     def __init__(self, path: Path, *, channels: tuple[int, int] = ANY) -> None:
         self.path = path = Path(path)
-        try:
-            if not stat.S_ISREG(path.stat().st_mode):
-                raise DuomicError(f"{path} is not a plain file")
-            with path.open("rb") as file:
-                if not (start := file.read(3)):
-                    raise DuomicError(f"{path} is empty")
-            self._file, self._states_length = _open(path, mp3=start == b"ID3" or start[0] == 0xFF)
-        except OSError as error:
-            raise DuomicError(f"cannot read {path}: {error.strerror}") from error
-        except (soundfile.SoundFileError, TypeError) as error:
-            raise DuomicError(
-                f"{path} is not WAV, FLAC, Ogg or MP3 audio, or its header is damaged"
-            ) from error
-        self.rate: int = self._file.samplerate
-        self.channels: int = self._file.channels
-        self.frames: int = self._file.frames
-        self.seconds = self.frames / self.rate
-        if fault := self._fault(*channels):
-            self._file.close()
-            raise DuomicError(f"{path} {fault}")
+        with ExitStack() as stack:
+            try:
+                self._open(stack)
+            except OSError as error:
+                raise DuomicError(f"cannot read {path}: {error.strerror}") from error
+            except (soundfile.SoundFileError, TypeError) as error:
+                raise DuomicError(
+                    f"{path} is not WAV, FLAC, Ogg or MP3 audio, or its header is damaged"
+                ) from error
+            self.rate: int = self._file.samplerate
+            self.channels: int = self._file.channels
+            self.frames: int | None = self._file.frames if self._file.frames < _UNKNOWN_FRAMES else None
+            if fault := self._fault(*channels):
+                raise DuomicError(f"{path} {fault}")
+            self._parts = stack.pop_all()
+
+    def _open(self, stack: ExitStack) -> None:
+        if not stat.S_ISREG((status := self.path.stat()).st_mode):
+            raise DuomicError(f"{self.path} is not a plain file")
+        if not status.st_size:
+            raise DuomicError(f"{self.path} is empty")
+        at, self._size = mp3.start(self.path), status.st_size
+        self._pipe = None if at is None else stack.enter_context(mp3.piped(self.path, at))
+        source = os.dup(self._pipe.fileno()) if self._pipe else os.fsencode(self.path)
+        self._file = stack.enter_context(_Forward(source))
 
     def _fault(self, least: int, most: int) -> str | None:
-        """libsndfile reads a cut file as if it were whole, and says so only in its log."""
+        """libsndfile reads part of a file as if it were the whole, and says so only in its log."""
         log = self._file.extra_info
         sizes = re.findall(r"(?:data|SSND|Riff size) : (\d+) \(should be (\d+)\)", log)
-        if any(int(held) < int(stated) < _UNKNOWN_SIZE for stated, held in sizes) or (
-            "lacks an end-of-stream" in log and "Junk after the last page" in log
-        ):
-            return "is truncated: it ends before its sound does"
-        if not self.frames:
+        if any(int(held) < int(stated) < _UNKNOWN_SIZE for stated, held in sizes):
+            return _CUT
+        if "lacks an end-of-stream" in log and "Junk after the last page" in log:
+            return _CUT
+        if self._file.format == "OGG":
+            with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                if data.find(b"OggS\0\2", 512) > 0:  # a later stream's first page
+                    return _JOINED
+        stated = re.search(r"^data : (\d+)", log, re.MULTILINE) if "WAV" in self._file.format else None
+        if stated and self._size > max(_UNKNOWN_SIZE, int(stated[1]) + _TAGS):
+            return "is longer than a WAV header can state: convert it with `sox --ignore-length IN OUT.flac`"
+        if self.frames == 0:
             return "is empty: it holds no samples"
         if not least <= self.channels <= most:
             found = "is mono" if self.channels == 1 else f"has {self.channels} channels"
@@ -102,34 +117,16 @@ class Recording:
             raise DuomicError(
                 f"{self.path} is truncated or damaged after {frames / self.rate:.1f} s"
             ) from error
-        if not frames or (frames < self.frames and self._states_length):
+        if frames < (self.frames or 1):
             raise DuomicError(f"{self.path} is truncated: it ends after {frames / self.rate:.1f} s")
+        if self._pipe and mp3.more_follows(self._pipe):
+            raise DuomicError(f"{self.path} {_JOINED}")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
-
-
-def _open(path: Path, *, mp3: bool) -> tuple[_Forward, bool]:
-    """The open file, and whether falling short of its stated length means that it was cut.
-
-    The MP3 decoder guesses at a length. It tells of a cut only by printing, which is caught here.
-    """
-    if not mp3:
-        file = _Forward(os.fsencode(path))
-        return file, file.frames < _UNKNOWN_FRAMES
-    with _STDERR, tempfile.TemporaryFile() as remarks:
-        terminal = os.dup(2)
-        os.dup2(remarks.fileno(), 2)
-        try:
-            file = _Forward(os.fsencode(path))
-        finally:
-            os.dup2(terminal, 2)
-            os.close(terminal)
-        remarks.seek(0)
-        return file, b"Xing stream size" in remarks.read()
+        self._parts.close()
 
 
 def read(
@@ -137,9 +134,15 @@ def read(
 ) -> tuple[np.ndarray, int]:
     """The whole file, (n, C), and its rate, which is `rate` if that is given."""
     with Recording(path, channels=channels) as recording:
-        if max_seconds is not None and recording.seconds > max_seconds:
-            raise DuomicError(f"{path} lasts {recording.seconds:.0f} s; the limit is {max_seconds:.0f} s")
-        return np.concatenate(list(recording.blocks(rate))), rate or recording.rate
+        rate, limit = rate or recording.rate, max_seconds or np.inf
+        if (seconds := (recording.frames or 0) / recording.rate) > limit:
+            raise DuomicError(f"{path} lasts {seconds:.0f} s; the limit is {limit:.0f} s")
+        blocks, length = [], 0
+        for block in recording.blocks(rate):
+            blocks.append(block)
+            if (length := length + len(block)) > limit * rate + 1:  # it did not state its length
+                raise DuomicError(f"{path} lasts longer than the limit, which is {limit:.0f} s")
+        return np.concatenate(blocks), rate
 
 
 def read_mono(path: Path, rate: int = RATE, *, max_seconds: float | None = None) -> np.ndarray:
@@ -157,22 +160,33 @@ def writing(
         raise DuomicError(f"cannot tell the format of {path}: end its name with {', '.join(_WRITTEN)}")
     container, coding = _WRITTEN[path.suffix.lower()]
     with replacing(path, inputs=inputs) as scratch:
+        create = partial(soundfile.SoundFile, os.fsencode(scratch), "w", rate, channels, subtype or coding)
         try:
-            file = soundfile.SoundFile(
-                os.fsencode(scratch), "w", rate, channels, subtype or coding, format=container
-            )
+            file = create(format=container)
         except soundfile.SoundFileError as error:
             raise DuomicError(f"{path} cannot hold {channels} channels at {rate} Hz: use .wav") from error
 
+        most = _WAV_BYTES // (4 * channels)  # frames that surely fit
+
         def put(x: np.ndarray) -> None:
+            nonlocal file
             try:
                 for start in range(0, len(x), _BLOCK):  # the Vorbis encoder holds each write on the stack
                     file.write(x[start : start + _BLOCK])
+                    if file.format == "WAV" and file.frames > most and scratch.stat().st_size > _WAV_BYTES:
+                        file.close()  # its sizes would wrap around, so it starts again as RF64
+                        with soundfile.SoundFile(os.fsencode(scratch)) as written:
+                            scratch.unlink()
+                            file = create(format="RF64")
+                            for block in written.blocks(_BLOCK):
+                                file.write(block)
             except (soundfile.SoundFileError, AssertionError) as error:  # soundfile asserts on a short write
                 raise DuomicError(f"cannot write {path}: is the disk full?") from error
 
-        with file:
+        try:
             yield put
+        finally:
+            file.close()
 
 
 def write(

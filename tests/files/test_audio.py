@@ -1,6 +1,6 @@
 import os
 import struct
-from concurrent.futures import ThreadPoolExecutor
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -93,12 +93,68 @@ def test_a_wav_recorded_through_a_pipe_is_not_taken_for_truncated(band):
     assert audio.read("piped.wav")[0].shape == band[0].shape
 
 
-def test_threads_that_open_mp3_leave_stderr_where_it_was(band):
-    audio.write("a.mp3", band[0, :RATE], RATE)
-    before = os.fstat(2).st_ino
-    with ThreadPoolExecutor(4) as pool:
-        assert {len(x) for x in pool.map(audio.read_mono, ["a.mp3"] * 40)} == {RATE}
-    assert os.fstat(2).st_ino == before
+def id3(size):
+    return b"ID3\3\0\0" + bytes(size >> shift & 127 for shift in (21, 14, 7, 0)) + bytes(size)
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize(
+    ("before", "after"), [(b"", b""), (id3(300_000) + id3(20) + bytes(99), b"TAG" + bytes(125))], ids=len
+)
+def test_an_mp3_is_read_to_its_end(band, header, before, after):
+    """A loud start makes the first frame the largest, so that a guess from its size falls short."""
+    loud = np.random.default_rng(0).normal(0, 0.2, (RATE, 2))
+    sound = np.r_[loud, np.zeros((5 * RATE, 2)), band[0, :RATE]]
+    soundfile.write("a.mp3", sound, RATE, bitrate_mode="VARIABLE", compression_level=0)
+    data = Path("a.mp3").read_bytes()
+    Path("a.mp3").write_bytes(before + data[0 if header else data.index(data[:2], 100) :] + after)
+    x = audio.read("a.mp3")[0]
+    assert len(sound) <= len(x) < len(sound) + RATE // 8
+    assert x[-RATE:].std() == pytest.approx(band[0, :RATE].std(), rel=0.1)
+    with pytest.raises(DuomicError, match="limit"):
+        audio.read("a.mp3", max_seconds=6)
+
+
+def test_mp3_files_leave_nothing_open(band):
+    audio.write("a.mp3", np.tile(band[0], (8, 1)), RATE)
+    Path("bad.mp3").write_bytes(b"\xff" * 999_999)
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    for name in ("a.mp3", "bad.mp3") * 10:
+        with pytest.raises(DuomicError):
+            audio.read(name, max_seconds=1)
+    for thread in threading.enumerate():
+        if thread.name == "mp3":
+            thread.join(10)
+    assert len(list(Path("/proc/self/fd").iterdir())) <= before
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
+def test_files_joined_end_to_end_are_refused_and_a_trailing_tag_is_not(band, name):
+    parts = []
+    for _ in range(2):
+        audio.write(name, np.tile(band[0], (3, 1)), RATE)
+        parts.append(Path(name).read_bytes())
+    Path(name).write_bytes(parts[0] + b"TAG" + bytes(125))
+    assert len(audio.read(name)[0]) == 3 * len(band[0])
+    Path(name).write_bytes(b"".join(parts))
+    with pytest.raises(DuomicError, match="joined"):
+        audio.read(name)
+
+
+@pytest.mark.parametrize("coding", ["FLOAT", "PCM_16"])
+def test_a_wav_that_outgrows_its_header_becomes_rf64(band, monkeypatch, coding):
+    audio.write("small.wav", band[0], RATE, subtype=coding)
+    monkeypatch.setattr(audio, "_WAV_BYTES", 200_000)
+    audio.write("large.wav", band[0], RATE, subtype=coding)
+    assert [soundfile.info(name).format for name in ("small.wav", "large.wav")] == ["WAV", "RF64"]
+    assert np.array_equal(audio.read("large.wav")[0], audio.read("small.wav")[0])
+
+
+def test_a_wav_whose_sizes_wrapped_around_is_refused(band):
+    audio.write("a.wav", band[0], RATE)
+    os.truncate("a.wav", Path("a.wav").stat().st_size + (1 << 32))
+    with pytest.raises(DuomicError, match="longer than a WAV header"):
+        audio.read("a.wav")
 
 
 def test_mono_passes_over_a_dead_first_channel(band):
