@@ -4,6 +4,7 @@ A `Lanes` value is 16 floats. LLVM maps it to four NEON registers, two AVX2 or o
 source serves the Pi and the workstation.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,18 @@ def store(typer: Any, array: Any, index: Any, lanes: Any) -> Any:
     return types.none(array, types.intp, lanes), emit
 
 
+def _fused(builder: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+    fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
+    return builder.call(fused, operands)
+
+
+@intrinsic
+def multiply_add(typer: Any, a: Any, b: Any, total: Any) -> Any:
+    """total + a * b."""
+    return Lanes()(a, b, total), lambda _, builder, __, args: _fused(builder, *args)
+
+
 @intrinsic
 def add_product(typer: Any, array: Any, index: Any, lanes: Any, total: Any) -> Any:
     """total + array.flat[index] * lanes."""
@@ -65,9 +78,7 @@ def add_product(typer: Any, array: Any, index: Any, lanes: Any, total: Any) -> A
         factor = builder.load(_address(context, builder, signature, arguments))
         first = builder.insert_element(_VECTOR(None), factor, ir.IntType(32)(0))
         spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
-        return builder.call(fused, [spread, arguments[2], arguments[3]])
+        return _fused(builder, spread, *arguments[2:])
 
     return Lanes()(array, types.intp, lanes, total), emit
 
@@ -97,9 +108,14 @@ def record(fields: list[tuple]) -> np.ndarray:
 
     It has no dimensions, and a kernel opens it with `[()]`: numba takes 25 times as long to pass a scalar.
     """
-    kind = np.dtype(fields, align=True)
+    kind = _kind(*fields)
     spare = np.zeros(kind.itemsize + _CACHE_LINE, np.uint8)
     return np.ndarray((), kind, spare, -spare.ctypes.data % _CACHE_LINE)
+
+
+@cache  # on each call of a kernel, numba compares a dtype field by field unless it is the very same one
+def _kind(*fields: tuple) -> np.dtype:
+    return np.dtype(list(fields), align=True)
 
 
 def panels(matrix: np.ndarray) -> np.ndarray:

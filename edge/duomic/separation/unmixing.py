@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from duomic.dsp.jit import f32, kernel
+from duomic.dsp.jit import f32, inlined, kernel
+from duomic.dsp.simd import LANES, load, multiply_add, store
 from duomic.dsp.stft import power
 from duomic.separation.closed_form import closed_form
 
-_TILE = 512  # bins whose running sums stay in the cache
+_SUMS = 1 << 18  # running sums that stay in the cache
+_GROUP = 4  # frames
 
 
 class Unmixing:
@@ -150,29 +152,53 @@ def _powers(matrix: np.ndarray, frames: np.ndarray, out: np.ndarray) -> None:
                 out[i, m, k] = row[k].real * row[k].real + row[k].imag * row[k].imag
 
 
+@inlined
+def _add_weighted(weights: np.ndarray, products: np.ndarray, width: int, sums: np.ndarray) -> None:
+    """sums (N, 2, tile) += weights (N, _GROUP, tile) times products (2, _GROUP, tile), over the group."""
+    tile = sums.shape[2]
+    for k in range(0, width, LANES):
+        for i in range(len(sums)):
+            real, imag = load(sums, 2 * i * tile + k), load(sums, (2 * i + 1) * tile + k)
+            for j in range(_GROUP):
+                weight = load(weights, (i * _GROUP + j) * tile + k)
+                real = multiply_add(weight, load(products, j * tile + k), real)
+                imag = multiply_add(weight, load(products, (_GROUP + j) * tile + k), imag)
+            store(sums, 2 * i * tile + k, real)
+            store(sums, (2 * i + 1) * tile + k, imag)
+
+
 @kernel
 def _correlations(frames: np.ndarray, precisions: np.ndarray, out: np.ndarray) -> None:
+    """Each frame is read from memory once, and each running sum is touched once for `_GROUP` frames."""
     count, length, bins = frames.shape
-    sums = np.empty((len(out), 2, _TILE), f32)
-    real, imag = np.empty(_TILE, f32), np.empty(_TILE, f32)
-    for start in range(0, bins, _TILE):
-        end = min(start + _TILE, bins)
+    tile = min(_SUMS // (len(out) * count * count), bins + LANES - 1) // LANES * LANES
+    sums = np.empty((count * (count + 1) // 2, len(out), 2, tile), f32)
+    products, weights = np.zeros((2, _GROUP, tile), f32), np.zeros((len(out), _GROUP, tile), f32)
+    for start in range(0, bins, tile):
+        width = min(tile, bins - start)
+        sums[:] = 0
+        for first in range(0, length, _GROUP):
+            for j in range(_GROUP):
+                share = f32(first + j < length) / f32(length)
+                for i in range(len(out)):
+                    given = precisions[i, min(first + j, length - 1), start:]
+                    for k in range(width):
+                        weights[i, j, k] = given[k] * share
+            for a in range(count):
+                for b in range(a + 1):
+                    for j in range(_GROUP):
+                        m = min(first + j, length - 1)
+                        one, other = frames[a, m, start:], frames[b, m, start:]
+                        for k in range(width):
+                            pair = one[k] * other[k].conjugate()
+                            products[0, j, k], products[1, j, k] = pair.real, pair.imag
+                    _add_weighted(weights, products, width, sums[a * (a + 1) // 2 + b])
         for a in range(count):
             for b in range(a + 1):
-                sums[:] = 0
-                for m in range(length):
-                    first, second = frames[a, m, start:end], frames[b, m, start:end]
-                    for k in range(end - start):
-                        pair = first[k] * second[k].conjugate()
-                        real[k], imag[k] = pair.real, pair.imag
-                    for i in range(len(out)):
-                        weights = precisions[i, m, start:end]
-                        for k in range(end - start):
-                            sums[i, 0, k] += weights[k] * real[k]
-                            sums[i, 1, k] += weights[k] * imag[k]
+                total = sums[a * (a + 1) // 2 + b]
                 for i in range(len(out)):
-                    for k in range(end - start):
-                        mean = complex(sums[i, 0, k] / f32(length), sums[i, 1, k] / f32(length))
+                    for k in range(width):
+                        mean = complex(total[i, 0, k], total[i, 1, k])
                         out[i, a, b, start + k], out[i, b, a, start + k] = mean, mean.conjugate()
 
 
