@@ -48,5 +48,5 @@ $(BIN)/uv: | demo-debs
 
 comma := ,
 .venv/has-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install -q -p .venv -e '.[$(subst +,$(comma),$*)]'
+	$(BIN)/uv pip install -q --compile-bytecode -p .venv -e '.[$(subst +,$(comma),$*)]'
 	touch $@

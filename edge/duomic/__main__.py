@@ -1,3 +1,3 @@
-from duomic.cli import main
+from duomic.cli import script
 
-raise SystemExit(main())
+raise SystemExit(script())

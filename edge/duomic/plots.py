@@ -22,6 +22,7 @@ FORMATS = (".png", ".svg", ".pdf", ".jpg")
 TOP = 4000  # Hz: harmonics are too close to see in a picture that goes higher
 RANGE = 60  # dB between a spectrogram's darkest and brightest
 _COLUMNS = 1600
+_SPECTRA = 16  # in a column, at most
 
 
 def require(path: Path | None = None) -> None:
@@ -51,6 +52,7 @@ class Trace:
         self.rate, self.channels, self.length = rate, channels, 0
         self._size = round(0.048 * rate)
         self._hop, self._merged = self._size // 4, 1  # frames in a column
+        self._window = np.hanning(self._size).astype(np.float32)
         self._held = np.zeros((self._size // 2, channels), np.float32)
         bins = min(TOP * self._size // rate, self._size // 2) + 1
         self.top = (bins - 1) * rate / self._size  # Hz
@@ -61,11 +63,14 @@ class Trace:
         self.length += len(block)
         x = self._held = np.concatenate([self._held, block])
         if count := max((len(x) - self._size) // self._hop + 1, 0) // self._merged * self._merged:
-            frames = sliding_window_view(x, self._size, axis=0)[:: self._hop][:count]
-            middle = frames[..., (self._size - self._hop) // 2 :][..., : self._hop]
-            spectra = np.fft.rfft(frames * np.hanning(self._size))[..., : self.columns.shape[2] - 2]
-            new = np.dstack([middle.max(axis=2), -middle.min(axis=2), np.abs(spectra) ** 2])
-            self.columns = np.concatenate([self.columns, _merge(new, self._merged)])
+            step = max(self._merged // _SPECTRA, 1)
+            rows = np.ascontiguousarray(x.T)
+            frames = sliding_window_view(rows, self._size, axis=1)[:, :: step * self._hop][:, : count // step]
+            middle = rows[:, (self._size - self._hop) // 2 :][:, : count * self._hop]
+            middle = middle.reshape(self.channels, count // step, -1)
+            spectra = np.fft.rfft(frames * self._window)[..., : self.columns.shape[2] - 2]
+            new = np.dstack([middle.max(axis=2), -middle.min(axis=2), np.abs(spectra) ** 2]).swapaxes(0, 1)
+            self.columns = np.concatenate([self.columns, _merge(new, self._merged // step)])
             self._held = x[count * self._hop :]
         while len(self.columns) > _COLUMNS:
             even = np.pad(self.columns, ((0, len(self.columns) % 2), (0, 0), (0, 0)), "edge")

@@ -1,8 +1,10 @@
 """The `duomic` command. Each subcommand is a module here with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import atexit
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 from duomic import __version__
@@ -28,9 +30,7 @@ COMMANDS = {
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # an idle BLAS pool spins, and nothing here gains by it
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # an idle BLAS pool spins, and nothing gains by it
     parser = argparse.ArgumentParser(prog="duomic", description="Hear one person over a TV, music or noise.")
     parser.add_argument("--version", action="version", version=f"duomic {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -42,9 +42,28 @@ def main(argv: list[str] | None = None) -> int:
                 module.add_arguments(subparser)
                 subparser.set_defaults(run=module.run)
         args = parser.parse_args(argv)
-        return args.run(args) or 0
+        status = args.run(args) or 0
+        print(end="", flush=True)  # so that a full disk is reported
+        return status
+    except BrokenPipeError:  # as after `| head`
+        return 141
     except (DuomicError, OSError) as error:
         print(f"duomic: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def script() -> int:
+    """`main` as a whole process. It skips Python's teardown, which is a quarter of a short command's time."""
+    returned: list[int] = []
+
+    @atexit.register  # first, so that it runs last
+    def leave() -> None:
+        for status in returned:
+            with suppress(OSError):
+                print(end="", flush=True)
+            os._exit(status)
+
+    returned.append(main())
+    return returned[0]

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -16,6 +18,9 @@ from duomic.recognition.methods import Decoder, Scene
 from duomic.recognition.model import HOP, PAUSE
 from duomic.recognition.scorer import belief
 from duomic.recognition.spotter import Spotter, heard
+
+if TYPE_CHECKING:
+    from duomic.separation.cleaner import Cleaner
 
 LONGEST = 15 * RATE  # samples taken as one utterance
 _SHORTEST = RATE // 10
@@ -117,8 +122,14 @@ class Recognizer:
         with audio.Recording(Path(path)) as recording:
             return self._run(recording.blocks(RATE), recording.channels)
 
+    @cached_property
+    def _cleaner(self) -> "Cleaner":
+        from duomic.separation.cleaner import Cleaner
+
+        return Cleaner()
+
     def _run(self, sound: Iterable[np.ndarray], channels: int) -> Recognition:
-        blocks = _separated(sound) if channels > 1 else ((block[:, 0], None) for block in sound)
+        blocks = _separated(self._cleaner, sound) if channels > 1 else ((x[:, 0], None) for x in sound)
         first: list[Block] = []
         samples = 0
         for block in blocks:
@@ -174,11 +185,9 @@ def recognize(
     return recognizer.recognize_file(x) if isinstance(x, str | Path) else recognizer.recognize(x, rate)
 
 
-def _separated(sound: Iterable[np.ndarray]) -> Iterator[Block]:
+def _separated(cleaner: "Cleaner", sound: Iterable[np.ndarray]) -> Iterator[Block]:
     """The live cleaner's two outputs, with its delay taken out."""
-    from duomic.separation.cleaner import Cleaner
-
-    cleaner = Cleaner()
+    cleaner.reset()
     skip = cleaner.delay
     for block in chain(sound, [np.zeros((cleaner.delay, 2), np.float32)]):
         voice, background = cleaner.split(np.ascontiguousarray(block[:, :2]))

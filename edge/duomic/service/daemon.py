@@ -99,7 +99,6 @@ class Daemon:
                     self._stopping = True
                     self._interrupt()
                 self._store.save(self._controls.state)
-        self._local.clear()  # or soxr reports their resamplers as leaked at exit
         log.info("stopped")
 
     def stop(self) -> None:
