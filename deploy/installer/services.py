@@ -48,6 +48,8 @@ def files(record: Record, release: Path) -> Files:
     wanted[WIFI] = _text("wifi.conf")
     for unit in PIPEWIRE + SOCKETS:
         wanted[USER_UNITS / f"{unit}.d/duomic.conf"] = _text("one-user.conf", user=record.audio_user)
+    for unit in ("pipewire.service", "pipewire-pulse.service"):
+        wanted[USER_UNITS / f"{unit}.d/duomic-together.conf"] = _text("together.conf")
     wanted[USER_UNITS / "filter-chain.service.d/duomic.conf"] = _text("no-filter-chain.conf")
     linger = LINGER / record.audio_user
     if not linger.exists() or str(linger) in record.files:  # the user's own must outlast us

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import threading
 import tomllib
 
 import numpy as np
@@ -125,9 +126,11 @@ def test_a_damaged_and_unwritable_cache_is_not_fatal(pi):
 
 
 def wake(pi):
-    pi.play(assistant.wake_word())
-    until(lambda: ":6055" in pi.sh("ss -Hltn"), 120)
+    pi.play(0 * (sound := assistant.wake_word()))
+    until(lambda: ":6053" in pi.sh("ss -Hltn"), 120)
+    threading.Timer(5, pi.play, [sound]).start()  # a word said while the client connects is never answered
     phrase, heard = assistant.converse(pi.network.enter, pi.address)
+    pi.play(0 * sound)
     assert phrase == "Okay Nabu"
     assert np.abs(heard).max() > 0.01  # what is said next arrives too
 
@@ -145,6 +148,14 @@ def test_an_installed_assistant_wakes_through_duomic(pi):
     assert settings(pi)["panel"] == {"leds": False, "button": False}
     assert "127.0.0.1:6055" in pi.sh("ss -Hltn")
     until(lambda: "lva" not in json.loads(pi.sh("cat /run/duomic/status.json"))["problems"], 120)
+
+
+@needs_assistant
+@pytest.mark.parametrize("server", ["pipewire", "pipewire-pulse", "wireplumber"])
+def test_the_assistant_hears_again_after_a_crash_of(pi, server):
+    session = "runuser -u duomic-audio -- env XDG_RUNTIME_DIR=/run/user/$(id -u duomic-audio)"
+    pi.sh(f"{session} systemctl --user kill --signal=KILL {server}.service; sleep 3; duomic-install health")
+    wake(pi)
 
 
 @needs_assistant
