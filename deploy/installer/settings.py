@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from duomic.errors import DuomicError
+from duomic.files import read_text
 from installer.changes import Changes
 from installer.paths import SETTINGS
 from installer.release import SITE, launcher
@@ -21,18 +22,14 @@ Table = MutableMapping[str, Any]
 Key = list[str]  # such as ["mqtt", "host"]
 
 OWNER = "root:duomic"
-MAX_BYTES = 100_000
+MAX_CHARACTERS = 100_000
 HEADER = "# duomic's settings. After a change: sudo systemctl restart duomic\nversion = 1\n"
 
 
 def read(path: Path) -> Table:
-    if path.stat().st_size > MAX_BYTES:
-        raise DuomicError(f"{path} is too long to be a settings file")
+    text = read_text(path, MAX_CHARACTERS)
     try:
-        text = path.read_text("utf-8-sig")
         return json.loads(text) if path.suffix == ".json" else tomllib.loads(text)
-    except UnicodeError:
-        raise DuomicError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except ValueError as error:
         raise DuomicError(f"{path}: {error}: write each setting once, as key = 'text', 12 or true") from None
 
@@ -117,7 +114,7 @@ def save(changes: Changes, wanted: Table, release: Path) -> None:
         sys.path.append(str(release / SITE))
         changes.write(
             SETTINGS,
-            edited(SETTINGS.read_text("utf-8-sig") if SETTINGS.exists() else HEADER, wanted),
+            edited(read_text(SETTINGS) if SETTINGS.exists() else HEADER, wanted),
             0o640,
             OWNER,
         )

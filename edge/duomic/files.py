@@ -1,4 +1,4 @@
-"""Writing files so that a failure or a power cut loses nothing."""
+"""Reading what users type, and writing files so that a failure or a power cut loses nothing."""
 
 import os
 import secrets
@@ -8,6 +8,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from duomic.errors import DuomicError
+
+
+def read_text(path: Path, most: int = 1 << 20) -> str:
+    """UTF-8, with or without a byte order mark, of at most `most` characters."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(most + 1)
+    except OSError as error:
+        raise DuomicError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise DuomicError(f"{path} is not UTF-8 text: save it as UTF-8")
+    if len(text) > most:
+        raise DuomicError(f"{path} is too long: the limit is {most:,} characters")
+    return text
 
 
 @contextmanager

@@ -47,8 +47,8 @@ def add_arguments(group: argparse._ActionsContainer) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from duomic.files import replacing
-    from duomic.recognition import grammar, model
+    from duomic.files import read_text, replacing
+    from duomic.recognition import model
     from duomic.training import command_model, transcripts
 
     def listed(paths: list[Path]) -> list[transcripts.Entry]:
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
             listed(args.talk), listed(args.noise), args.two_talkers, *amounts, abs(args.seed)
         )
     entries = listed(args.inputs)
-    text = grammar.read_text(args.grammar) if args.grammar else None
+    text = read_text(args.grammar) if args.grammar else None
     inputs = [entry.path for entry in entries] + ([args.grammar] if args.grammar else [])
     with replacing(args.out, inputs=inputs) as scratch:
         trained = command_model.train(entries, text, plan)

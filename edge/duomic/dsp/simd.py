@@ -1,4 +1,4 @@
-"""Vector arithmetic for kernels: a small matrix product, and functions that keep a loop vectorised.
+"""Vector arithmetic for kernels: aligned records, a small matrix product, and functions that vectorise.
 
 A `Lanes` value is 16 floats. LLVM maps it to four NEON registers, two AVX2 or one AVX-512, so one
 source serves the Pi and the workstation.

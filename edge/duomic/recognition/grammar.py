@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from duomic.errors import DuomicError
@@ -32,21 +31,6 @@ def normal(text: str) -> str:
 
 def tokens(text: str) -> list[str]:
     return _TOKEN.findall(normal(text))
-
-
-def read_text(path: Path, max_bytes: int = 1 << 20) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(max_bytes + 1)
-    except OSError as error:
-        raise DuomicError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise DuomicError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    if "\0" in text:
-        raise DuomicError(f"{path} is not UTF-8 text: save it as UTF-8")
-    if len(text) > max_bytes:
-        raise DuomicError(f"{path} is larger than {max_bytes >> 20} MB")
-    return text
 
 
 class Grammar:

@@ -11,12 +11,11 @@ from duomic import RATE, modelfile
 from duomic.errors import DuomicError
 from duomic.separation import layout
 from duomic.separation.known import load_known
-from duomic.separation.layout import DELAY, HOP, SHORT
+from duomic.separation.layout import DELAY, HOP, SHORT, SOUND_SPEED
 from duomic.separation.network import forget, load_network
 from duomic.separation.state import BOTH, INPUT, NONE, OUTPUT, new_state
 from duomic.separation.stream import stream
 
-SOUND_SPEED = 343.0  # m/s
 # Wake-word detectors measure a voice against the steady floor before it, and do worse out of dead silence.
 COMFORT = 8e-4  # of the removed power: -31 dB
 LONGEST_HINT = 7 * 24 * 3600  # s

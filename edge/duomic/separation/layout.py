@@ -11,6 +11,7 @@ import numpy as np
 
 FRAME, SHORT, HOP, BLOCK, TAPER = 4096, 1024, 512, 1024, 256  # samples
 DELAY = SHORT
+SOUND_SPEED = 343.0  # m/s
 BINS, SHORT_BINS = FRAME // 2, SHORT // 2  # the Nyquist bin is left to the background
 
 # A cell is 62.5 Hz: 16 long bins or 4 short ones. A band is one cell up to 1.5 kHz, and eight above 4 kHz.
@@ -72,7 +73,7 @@ SHORT_WINDOW = _join(_rise(TAPER), np.ones(SHORT - TAPER))  # applied on top of 
 SYNTHESIS = _join(_rise(TAPER), np.ones(HOP - TAPER), _rise(TAPER)[::-1] ** 2)
 
 # Until a voice has been heard it could be anywhere: the coherence of a diffuse field at 6 cm.
-DIFFUSE = _join(0.98 * np.sinc(np.arange(BINS) * 8000 / BINS * 2 * 0.06 / 343))
+DIFFUSE = _join(0.98 * np.sinc(np.arange(BINS) * 8000 / BINS * 2 * 0.06 / SOUND_SPEED))
 
 
 def network_settings(purpose: str) -> dict[str, object]:

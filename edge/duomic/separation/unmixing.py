@@ -176,7 +176,7 @@ def _correlations(frames: np.ndarray, precisions: np.ndarray, out: np.ndarray) -
     products, weights = np.zeros((2, _GROUP, tile), f32), np.zeros((len(out), _GROUP, tile), f32)
     for start in range(0, bins, tile):
         width = min(tile, bins - start)
-        sums[:] = 0
+        sums.fill(0)
         for first in range(0, length, _GROUP):
             for j in range(_GROUP):
                 share = f32(first + j < length) / f32(length)
@@ -205,7 +205,7 @@ def _correlations(frames: np.ndarray, precisions: np.ndarray, out: np.ndarray) -
 @kernel
 def _between(correlation: np.ndarray, first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
     """The 2x2 correlation of the outputs of two rows of G, in the closed form's four rows."""
-    out[:] = 0
+    out.fill(0)
     for a in range(len(first)):
         for b in range(len(first)):
             for k in range(out.shape[1]):

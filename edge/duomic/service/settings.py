@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from duomic.errors import DuomicError
+from duomic.files import read_text
 from duomic.hardware import pipes
 from duomic.hardware.settings import CaptureSettings
 from duomic.outputs.broker import BrokerSettings, check_address
@@ -130,20 +131,13 @@ def load(path: Path | None = None) -> Settings:
     if path is None and not DEFAULT_PATH.exists():
         return _unhurried(Settings())
     path = path or DEFAULT_PATH
+    text = read_text(path, MAX_CHARACTERS)
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_CHARACTERS + 1)
-        if len(text) > MAX_CHARACTERS:
-            raise DuomicError("it is too long to be a settings file")
         table = tomllib.loads(text)
         if isinstance(version := table.get("version"), int) and version > FORMAT:
             raise DuomicError(f"version = {version} is newer than this duomic: upgrade it")
         settings = schema.build(Settings, table, path.absolute().parent)
         return settings if "block_ms" in table.get("capture", {}) else _unhurried(settings)
-    except OSError as error:
-        raise DuomicError(f"cannot read settings {path}: {error.strerror}") from error
-    except UnicodeError:
-        raise DuomicError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise DuomicError(f"{path}: {error}: {_syntax_fix(text, error)}") from None
     except DuomicError as error:

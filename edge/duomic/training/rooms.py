@@ -7,8 +7,8 @@ import numpy as np
 from scipy import fft
 
 from duomic import RATE
+from duomic.separation.layout import SOUND_SPEED
 
-SOUND_SPEED = 343.0  # m/s
 TAPS = 8192
 _OVERSAMPLING = 16  # reflections land on a grid this much finer than the samples
 _EARLY = 1536  # samples that the image sources may fill

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from duomic import audio
-from duomic.recognition.grammar import read_text, tokens
+from duomic.files import read_text
+from duomic.recognition.grammar import tokens
 
 UNKNOWN = ["unknown"]  # the text of a word that the model should reject
 
@@ -41,6 +42,6 @@ def entries(paths: Iterable[Path]) -> list[Entry]:
 def _index(folder: Path) -> dict[Path, dict[str, str]]:
     if not (folder / "index.tsv").is_file():
         return {}
-    text = io.StringIO(read_text(folder / "index.tsv", max_bytes=1 << 28))
+    text = io.StringIO(read_text(folder / "index.tsv", most=1 << 28))
     rows = csv.DictReader(text, delimiter="\t", quoting=csv.QUOTE_NONE)
     return {folder / (row.get("path") or ""): row for row in rows}
