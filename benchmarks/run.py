@@ -1,8 +1,9 @@
-"""Every table that compares duomic with its peers, in one run: a few minutes of one core."""
+"""Every table of speed, and of quality beside the peers, in one run: about 15 minutes of one core."""
 
 import argparse
 from pathlib import Path
 
+import sizes
 import source_models
 import whole_file
 
@@ -21,11 +22,12 @@ def main():
         "daemon": lambda _: live.paced(),
         **whole_file.TABLES,
         **source_models.TABLES,
+        **sizes.TABLES,
     }
     if unknown := set(args.tables or ()) - set(tables):
         parser.error(f"no table is called {', '.join(unknown)}: choose from {', '.join(tables)}")
     for name in args.tables or tables:
-        print(f"## {name}\n\n{whole_file.markdown(tables[name](args.corpus))}", flush=True)
+        print(f"## {name}\n\n{whole_file.markdown(list(tables[name](args.corpus)))}", flush=True)
 
 
 if __name__ == "__main__":
