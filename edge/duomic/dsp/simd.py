@@ -127,25 +127,25 @@ def panels(matrix: np.ndarray) -> np.ndarray:
 def dense(x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     """out = x @ matrix[:-1] + matrix[-1], where `weights` are the `panels` of the matrix.
 
-    x: (rows, stride), matrix: (inputs + 1, outputs), out: (rows, outputs); all C-ordered and float32,
-    though `weights` may be int8. With inputs > stride a row runs on into the next ones: a convolution.
+    x: (rows, stride), matrix: (inputs + 1, outputs), out: (rows, outputs); all C-ordered and float32.
+    With inputs > stride a row runs on into the next ones: a convolution.
     """
-    rows, outputs = out.shape
-    inputs, stride = weights.shape[1] - 1, x.shape[1]
+    (rows, outputs), stride = out.shape, x.shape[1]
+    step = weights.shape[2]  # LANES, but unknown to LLVM, whose unrolling would spill a Pi's registers
     for panel in range(len(weights)):
-        first = panel * (inputs + 1) * LANES
-        bias = load(weights, first + inputs * LANES)
+        first, last = panel * weights.shape[1] * step, ((panel + 1) * weights.shape[1] - 1) * step
         for row in range(0, rows - 5, 6):  # six sums and the weights just fit the registers of NEON or AVX2
-            a = b = c = d = e = f = bias
-            start = row * stride
-            for i in range(inputs):
-                w = load(weights, first + i * LANES)
-                a = add_product(x, start + i, w, a)
-                b = add_product(x, start + stride + i, w, b)
-                c = add_product(x, start + 2 * stride + i, w, c)
-                d = add_product(x, start + 3 * stride + i, w, d)
-                e = add_product(x, start + 4 * stride + i, w, e)
-                f = add_product(x, start + 5 * stride + i, w, f)
+            a = b = c = d = e = f = load(weights, last)
+            at, i = first, row * stride
+            while at < last:
+                w = load(weights, at)
+                a = add_product(x, i, w, a)
+                b = add_product(x, i + stride, w, b)
+                c = add_product(x, i + 2 * stride, w, c)
+                d = add_product(x, i + 3 * stride, w, d)
+                e = add_product(x, i + 4 * stride, w, e)
+                f = add_product(x, i + 5 * stride, w, f)
+                at, i = at + step, i + 1
             at = row * outputs + panel * LANES
             store(out, at, a)
             store(out, at + outputs, b)
@@ -153,18 +153,27 @@ def dense(x: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
             store(out, at + 3 * outputs, d)
             store(out, at + 4 * outputs, e)
             store(out, at + 5 * outputs, f)
-        for row in range(rows - rows % 6, rows):  # a lone row has four sums, so that none waits for itself
-            a, start = bias, row * stride
-            b = c = d = _zeros()
-            for i in range(0, inputs - 3, 4):
-                at = first + i * LANES
-                a = add_product(x, start + i, load(weights, at), a)
-                b = add_product(x, start + i + 1, load(weights, at + LANES), b)
-                c = add_product(x, start + i + 2, load(weights, at + 2 * LANES), c)
-                d = add_product(x, start + i + 3, load(weights, at + 3 * LANES), d)
-            for i in range(inputs - inputs % 4, inputs):
-                a = add_product(x, start + i, load(weights, first + i * LANES), a)
-            store(out, row * outputs + panel * LANES, _sum(_sum(a, b), _sum(c, d)))
+        for row in range(rows - rows % 6, rows):
+            store(out, row * outputs + panel * LANES, row_product(x, row * stride, weights, panel))
+
+
+@inlined
+def row_product(x: np.ndarray, start: int, weights: np.ndarray, panel: int) -> Any:
+    """16 outputs of `dense` for the one row at x.flat[start]. These `weights` may be int8."""
+    step = weights.shape[2]
+    at, last, i = panel * weights.shape[1] * step, ((panel + 1) * weights.shape[1] - 1) * step, start
+    a = load(weights, last)
+    b = c = d = _zeros()
+    while at + 3 * LANES < last:  # four sums, so that none waits for itself
+        a = add_product(x, i, load(weights, at), a)
+        b = add_product(x, i + 1, load(weights, at + LANES), b)
+        c = add_product(x, i + 2, load(weights, at + 2 * LANES), c)
+        d = add_product(x, i + 3, load(weights, at + 3 * LANES), d)
+        at, i = at + 4 * step, i + 4
+    while at < last:
+        a = add_product(x, i, load(weights, at), a)
+        at, i = at + step, i + 1
+    return _sum(_sum(a, b), _sum(c, d))
 
 
 @inlined

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from duomic.dsp.jit import f32, inlined, kernel, pasted
-from duomic.dsp.simd import LANES, dense, log, panels, record, sigmoid, tanh
+from duomic.dsp.simd import LANES, dense, log, panels, record, row_product, sigmoid, store, tanh
 from duomic.modelfile import ModelFile
 from duomic.separation.layout import (
     BAND_EDGES,
@@ -113,7 +113,8 @@ def _layer(x: np.ndarray, weights: np.ndarray, rows: int, scratch: np.ndarray) -
 def _large(x: np.ndarray, weights: np.ndarray, affine: np.ndarray, scratch: np.ndarray) -> np.ndarray:
     """An int8 layer's (1, outputs), laid in `scratch`. affine: (2, outputs) scales and biases."""
     out = scratch[: affine.shape[1]].reshape(1, affine.shape[1])
-    dense(x, weights, out)
+    for panel in range(len(weights)):
+        store(out, panel * LANES, row_product(x, 0, weights, panel))
     for i in range(out.shape[1]):
         out[0, i] = out[0, i] * affine[0, i] + affine[1, i]
     return out
