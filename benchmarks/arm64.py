@@ -8,36 +8,54 @@ Needs what `make test-slow` installs. The first run builds a Debian arm64 root a
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from duomic import RATE, Cleaner
+from duomic.dsp.jit import kernel
+from duomic.separation.closed_form import closed_form
 from duomic.separation.layout import BLOCK
+from duomic.separation.live_em import _accumulate, _observe
+from duomic.separation.network import infer
+from duomic.separation.post_filter import post_filter
+from duomic.separation.stream import _analyse
 
 HERE = Path(__file__).resolve().parent
 SECONDS = 8
 
 
-def stages(cleaner, x):
-    """Name, calls a second, and a call. Kernels are called as the cleaner calls them."""
-    from duomic.separation import closed_form, live_em, network, post_filter
+@kernel
+def stage(number, state, source_model, post):
+    """One kernel of the cleaner, called from compiled code as the cleaner calls it."""
+    s, source = state[()], source_model[()]
+    if number == 0:
+        _observe(s, source.features[1:-1])
+    elif number == 1:
+        infer(source)
+    elif number == 2:
+        _accumulate(s, source.outputs[:])
+    elif number == 3:
+        closed_form(s.background[:], s.primed[:], s.softness[:], s.projector[:])
+    elif number == 4:
+        post_filter(s, source, post[()])
+    else:
+        _analyse(s)
 
-    s, source, post, rate = cleaner._state[()], cleaner._source_model[()], cleaner._post[()], RATE / BLOCK
+
+def stages(cleaner, x):
+    """Name, calls a second, and a call."""
+    blocks, records = RATE / BLOCK, (cleaner._state, cleaner._source_model, cleaner._post)
+    rates = dict.fromkeys(("Features", "Source model", "Correlations", "Closed form"), blocks)
+    rates |= dict.fromkeys(("Post-filter", "Analysis"), 2 * blocks)
     return [
         ("Whole cleaner", 1 / SECONDS, lambda: [cleaner.process(block) for block in x.reshape(-1, BLOCK, 2)]),
-        ("Features", rate, lambda: live_em._observe(s, source["features"][1:-1])),
-        ("Source model", rate, lambda: network.infer(source)),
-        ("Correlations", rate, lambda: live_em._accumulate(s, source["outputs"])),
-        (
-            "Closed form",
-            rate,
-            lambda: closed_form.closed_form(s["background"], s["primed"], s["softness"], s["projector"]),
-        ),
-        ("Post-filter", 2 * rate, lambda: post_filter.post_filter(s, source, post)),
+        *((name, rate, partial(stage, i, *records)) for i, (name, rate) in enumerate(rates.items())),
     ]
 
 
@@ -100,10 +118,12 @@ def host():
             "NUMBA_CPU_NAME": "cortex-a53",
             "NUMBA_CPU_FEATURES": "",
         }
-        qemu, python = (
-            ["/usr/bin/qemu-aarch64", "-cpu", "cortex-a53", "-L", root],
-            [root / "usr/bin/python3", __file__, folder],
-        )
+        qemu = ["/usr/bin/qemu-aarch64", "-cpu", "cortex-a53", "-L", root]
+        python = [
+            root / "usr/bin/python3",
+            shutil.copy(__file__, folder),
+            folder,
+        ]  # so `stage` is compiled anew
         subprocess.run([*qemu, *python], env=environment, check=True)  # compiling is quicker with no plugin
         log = subprocess.run(
             [*qemu, "-plugin", folder / "count.so", *python],
