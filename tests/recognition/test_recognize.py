@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import subprocess
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -155,6 +156,9 @@ def test_the_examples_in_the_manual(tmp_path, monkeypatch, cli):
     shell = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
     lines = [line for line in shell.splitlines() if "--talk" not in line]  # those need the corpus
     assert len(lines) >= 6
+    script, folder = lines.pop().split()
+    subprocess.run([Path(__file__).parents[2] / script, folder], check=True)
+    assert {each.name for each in Path(folder).iterdir()} == {*model.load("home").lexicon, "unknown"}
     for line in lines:
         status, out, errors = cli(*shlex.split(line, comments=True)[1:])
         assert status == 0, errors

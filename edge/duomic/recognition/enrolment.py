@@ -12,7 +12,7 @@ from duomic.recognition.phrases import FRAMES
 
 _AROUND = 30  # frames kept on each side of the speech
 _STEPS_PER_STATE = 2
-_ODD = 0.55  # likeness
+_ODD = 0.5  # likeness
 
 
 def take(x: np.ndarray) -> np.ndarray:
@@ -62,10 +62,15 @@ def likeness(vectors: np.ndarray, means: np.ndarray) -> float:
     return path.score / len(vectors) if path else 0.0
 
 
+def agreement(takes: Sequence[np.ndarray]) -> list[float]:
+    """The likeness of each take's embeddings to the phrase that the others make."""
+    return [likeness(one, states([*takes[:i], *takes[i + 1 :]])) for i, one in enumerate(takes)]
+
+
 def odd_takes(model: CommandModel, takes: Sequence[np.ndarray]) -> list[int]:
     """Those that do not sound like the others."""
     heard = [embeddings(model, power) for power in takes]
-    return [i for i, one in enumerate(heard) if likeness(one, states(heard[:i] + heard[i + 1 :])) < _ODD]
+    return [i for i, alike in enumerate(agreement(heard)) if alike < _ODD]
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -12,10 +12,12 @@ from duomic.recognition.model import EMBEDDING, PAUSE
 _BONUS = 2.8  # added to a log posterior in speech: a state gains when it is likelier than 6%
 _WORST = -6.0
 _PAUSE_BEST, _PAUSE_WORST = -0.35, -2.0  # the first lets a wake word wait for about two seconds
-_NEUTRAL, _SLOPE = 0.45, 7.0  # an enrolled state scores slope * (cosine - neutral)
+_NEUTRAL, _SLOPE = 0.37, 7.0  # an enrolled state scores slope * (cosine - neutral)
 # An enrolled phrase has a confidence of a half at a mean cosine of _ALIKE + _SHORT / its states: a short
 # one is matched by chance more easily.
-_ALIKE, _SHORT, _DOUBT = 0.66, 0.9, 0.04
+_ALIKE, _SHORT, _DOUBT = 0.52, 0.9, 0.04
+# Takes that agree better than different people's do are one person's, whose other words come closer too.
+_STRANGERS, _STRICTER = 0.8, 0.7
 
 
 class Scorer:
@@ -25,9 +27,12 @@ class Scorer:
         model = commands.model
         self.lexicon = dict(model.lexicon)
         self._known, self._classes = model.states, model.states + model.rejects
+        self._bars: dict[str, float] = {}
         means = np.zeros((0, EMBEDDING), f32)
         for words, takes in commands.enrolled.items():
-            new = enrolment.states([enrolment.embeddings(model, power) for power in takes])
+            heard = [enrolment.embeddings(model, power) for power in takes]
+            new, alike = enrolment.states(heard), np.median(enrolment.agreement(heard)) if heard[1:] else 0
+            self._bars[words] = _ALIKE + _SHORT / len(new) + _STRICTER * max(alike - _STRANGERS, 0)
             self.lexicon[words] = self._known + len(means) + np.arange(len(new), dtype=np.int32)
             means = np.concatenate((means, new))
         self._means = means
@@ -43,7 +48,7 @@ class Scorer:
             return belief(fits - f32(_BONUS) * fits[:, -1:], own)
         cosines = fits[np.arange(len(fits)), states + len(self._means)]
         each = np.bincount(states - own[0], cosines) / np.bincount(states - own[0])  # a skimped state counts
-        return float(1 / (1 + np.exp((_ALIKE + _SHORT / len(own) - each.mean()) / _DOUBT)))
+        return float(1 / (1 + np.exp((self._bars[word] - each.mean()) / _DOUBT)))
 
 
 def belief(log_posteriors: np.ndarray, states: np.ndarray) -> float:

@@ -116,8 +116,9 @@ class Spotter:
         confidence *= _apartness(np.pad(path.states != PAUSE, (_LEAD, ahead)), fits[:, -1], notes)
         if confidence < self._threshold:
             return None
-        seconds = notes[_LEAD:, _STEP_NUMBER] * STEP
-        return heard(taken, [Word(w, seconds[a], seconds[b - 1] + STEP) for w, a, b in words], confidence)
+        ends = (notes[_LEAD:, _STEP_NUMBER] + 1) * STEP  # a word's first step may be from before a sleep
+        timed = [Word(w, ends[b - 1] - (b - a) * STEP, ends[b - 1]) for w, a, b in words]
+        return heard(taken, timed, confidence)
 
 
 def heard(arcs: Sequence[Arc], words: Sequence[Word], confidence: float) -> Intent:
