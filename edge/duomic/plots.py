@@ -90,7 +90,7 @@ def compare(figure: "Figure", before: Trace, after: Trace, names: Sequence[str] 
     names = names or ["voice", *(f"source {number}" for number in range(2, after.channels + 1))]
     titles = [f"microphone {number}" for number in range(1, before.channels + 1)], names
     seconds = before.length / before.rate
-    highest = 1.05 * max(before.columns[..., :2].max(), 1e-6)
+    highest = 1.05 * float(before.columns[..., :2].max(initial=1e-6))
     brightest = 10 * np.log10(np.percentile(before.columns[..., 2:], 99.9) + 1e-12)
     grid = figure.subplots(max(before.channels, after.channels), 4, sharex=True, squeeze=False)
     for side, trace in enumerate((before, after)):

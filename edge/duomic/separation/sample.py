@@ -52,8 +52,8 @@ def take(blocks: Iterable[np.ndarray], count: int, density: int = 1) -> Sample:
     if (length := sum(piece.shape[1] for piece in frames)) < 2 * len(channels):
         return Sample(channels, offset, scale, None)
     spectrum /= length
-    sounding = np.flatnonzero(spectrum[1:].reshape(-1, 32).mean(axis=1) > _EMPTY * spectrum[4:].mean())
-    bins = max(32 * (sounding.max(initial=0) + 1), stft.BINS // 2) + 1
+    bands = np.flatnonzero(spectrum[1:].reshape(-1, 32).mean(axis=1) > _EMPTY * spectrum[4:].mean())
+    bins = max(32 * (int(bands.max(initial=0)) + 1), stft.BINS // 2) + 1
     uniform = np.random.default_rng(0).random((len(channels), STRETCH, 2 * bins), np.float32) - np.float32(
         0.5
     )

@@ -1,7 +1,9 @@
 """Random rooms: image sources for the first reflections, then a diffuse tail."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import TypeVar
 
 import numpy as np
 from scipy import fft
@@ -15,6 +17,13 @@ _EARLY = 1536  # samples that the image sources may fill
 _HERTZ = np.fft.rfftfreq(TAPS, 1 / RATE)
 _OCTAVES = np.log2(np.maximum(_HERTZ / 500, 1))  # above 500 Hz: 0 to 4
 _IMAGES = np.array(list(product(range(-6, 7), repeat=3)))
+
+Option = TypeVar("Option")
+
+
+def pick(rng: np.random.Generator, options: Sequence[Option], p: Sequence[float] | None = None) -> Option:
+    """`rng.choice`, but the option keeps its type."""
+    return options[rng.choice(len(options), p=p)]
 
 
 def random_curve(rng: np.random.Generator, hertz: np.ndarray, spread: float, knots: int = 8) -> np.ndarray:
@@ -45,9 +54,9 @@ class Room:
         axis = np.array([np.cos(angle), np.sin(angle), 0]) * self.spacing / 2
         self.microphones = np.stack([self.centre - axis, self.centre + axis])
         self.treble_decay = rng.uniform(0.9, 1.9)  # how much faster the top octaves die
-        self.scatter = rng.choice([0, 0.3, 0.6])  # how unlike perfect mirrors the walls are
+        self.scatter = pick(rng, [0, 0.3, 0.6])  # how unlike perfect mirrors the walls are
         self.tilt = rng.uniform(2, 5) if rng.random() < 0.2 else rng.normal(0, 1.3)  # dB an octave
-        mismatch = rng.choice([0, 0.04, 0.12])
+        mismatch = pick(rng, [0, 0.04, 0.12])
         shape = random_curve(rng, _HERTZ, mismatch) + 1j * random_curve(rng, _HERTZ, mismatch)
         self.second_microphone = np.exp(shape + rng.uniform(-0.35, 0.35))
 

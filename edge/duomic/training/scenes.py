@@ -13,7 +13,7 @@ from scipy import fft, ndimage, signal
 
 from duomic import RATE
 from duomic.separation.layout import HOP, STORY
-from duomic.training.rooms import Place, Room, random_curve
+from duomic.training.rooms import Place, Room, pick, random_curve
 from duomic.training.sounds import Sounds, gain, loud_steps, rms
 
 VOICE, BACKGROUND = np.inf, -np.inf  # values of `voice_until`
@@ -47,7 +47,7 @@ class _Stage:
         hops = length // HOP
         self.story, self.judged = np.zeros((hops, STORY), np.float32), np.ones(hops, np.float32)
         self.hints = np.zeros((hops, 2), np.float32)
-        self.seats = [self.room.place(rng) for _ in range(rng.choice([1, 2, 4]))]
+        self.seats = [self.room.place(rng) for _ in range(pick(rng, [1, 2, 4]))]
         self.loudspeaker = self.room.place(rng)
         self.listens = self.chance(0.3)
 
@@ -88,14 +88,14 @@ class _Stage:
         """One turn of the voice. `hold` makes sure that the assistant listens to it."""
         dry = self.sounds.turn(self.rng, self.samples(start, end)) * gain(self.rng.normal(0, 2))
         place = place or self.seats[self.rng.integers(len(self.seats))]
-        movement = self.rng.choice([0, 0.03, 0.3], p=[0.7, 0.2, 0.1])
+        movement = pick(self.rng, [0, 0.03, 0.3], p=[0.7, 0.2, 0.1])
         self.add(self.image(dry, place, movement=movement), start, dry, VOICE)
         if (hold or self.listens) and end - start > 1.5:
             self.hints[_hops(start + self.rng.uniform(0.7, 1.4), end + self.rng.uniform(0.2, 1)), 1] = 1
 
     def turns(self, start: float, end: float) -> list[tuple[float, float]]:
         """Turns from `start` on, with gaps that are sometimes very long."""
-        spans, gap = [], self.rng.choice([3, 7, 12, 60], p=[0.35, 0.4, 0.15, 0.1])
+        spans, gap = [], pick(self.rng, [3, 7, 12, 60], p=[0.35, 0.4, 0.15, 0.1])
         while start < end - 1:
             low, high = [(0.6, 1.2), (2, 6), (6, 14)][self.rng.choice(3, p=[0.12, 0.76, 0.12])]
             spans.append((start, min(start + self.rng.uniform(low, high), end)))
@@ -129,10 +129,10 @@ class _Stage:
                 self.judged[_hops(start, min(voice_until, end))] = 0.2
 
     def over_television(self, start: float, end: float) -> None:
-        first = start + 3.2 + self.rng.exponential(self.rng.choice([1.5, 4, 12], p=[0.45, 0.45, 0.1]))
+        first = start + 3.2 + self.rng.exponential(pick(self.rng, [1.5, 4, 12], p=[0.45, 0.45, 0.1]))
         voice_until = first if first < end - 1 else VOICE
         if self.chance(0.25):  # the hint: speech is spared for 6 s, and gone after 9
-            told = start + self.rng.choice([0, self.rng.uniform(0, 15)])
+            told = start + pick(self.rng, [0, self.rng.uniform(0, 15)])
             self.hints[_hops(told, self.rng.uniform(told + 12, end + 60)), 0] = 1
             if self.chance(0.6):
                 first = max(start + 9, told + 2) + self.rng.uniform(1, 12)
@@ -146,7 +146,7 @@ class _Stage:
             self.say(*span)
 
     def over_ambience(self, start: float, end: float) -> None:
-        kind = self.rng.choice(["music", "noise"], p=[0.55, 0.45])
+        kind = pick(self.rng, ["music", "noise"], p=[0.55, 0.45])
         self.ambience(start, end, kind, self.loudness())
         for span in self.turns(start + self.rng.uniform(0.5, 9), end):
             self.say(*span)
@@ -173,21 +173,19 @@ class _Stage:
 
     def monologue(self, start: float, end: float) -> None:
         dry = self.sounds.talk(self.rng, self.samples(start, end))
-        movement = self.rng.choice([0, 0.05, 1], p=[0.6, 0.25, 0.15])
+        movement = pick(self.rng, [0, 0.05, 1], p=[0.6, 0.25, 0.15])
         self.add(self.image(dry, self.seats[0], movement=movement), start, dry, VOICE)
         if self.chance(0.55):
-            switched_on = self.rng.choice(
-                [start, max(start - 2, 0), self.rng.uniform(start, end)], p=[0.6, 0.2, 0.2]
+            switched_on = pick(
+                self.rng, [start, max(start - 2, 0), self.rng.uniform(start, end)], p=[0.6, 0.2, 0.2]
             )
-            self.ambience(
-                switched_on, end, self.rng.choice(["music", "noise"], p=[0.7, 0.3]), self.loudness()
-            )
+            self.ambience(switched_on, end, pick(self.rng, ["music", "noise"], p=[0.7, 0.3]), self.loudness())
 
     def exchange(self, start: float, end: float) -> None:
         """Two people take turns quickly, and both are the voice."""
         places = [self.seats[0], self.room.place(self.rng)]
         if self.chance(0.3):
-            self.ambience(start, end, self.rng.choice(["music", "noise"]), self.loudness() * 0.5)
+            self.ambience(start, end, pick(self.rng, ["music", "noise"]), self.loudness() * 0.5)
         while start < end - 1:
             stop = min(start + self.rng.uniform(1, 7), end)
             self.say(start, stop, places[0])
@@ -248,13 +246,13 @@ def _recorded(stage: _Stage, one_microphone: bool) -> Scene:
     hiss = (hiss * gain(rng.uniform(-55, -28)) / rms(hiss)).astype(np.float32)
     mix += np.tile(hiss, mix.shape[1] // (1 << 16) + 1)[:, : mix.shape[1]]
     if stage.chance(0.04):
-        sections = signal.ellip(8, 0.2, 80, rng.choice([3700, 5300, 7000]), fs=RATE, output="sos")
+        sections = signal.ellip(8, 0.2, 80, pick(rng, [3700, 5300, 7000]), fs=RATE, output="sos")
         mix, voice = signal.sosfilt(sections, mix), signal.sosfilt(sections, voice)
     if stage.chance(0.02):  # a dropout
         at = rng.integers(mix.shape[1])
         mix[:, at : at + 4096] = voice[:, at : at + 4096] = 0
     if one_microphone:
-        balance = rng.choice([1, rng.uniform(0.5, 1.5)], p=[0.8, 0.2])
+        balance = pick(rng, [1, rng.uniform(0.5, 1.5)], p=[0.8, 0.2])
         mix[1], voice[1] = mix[0] * balance, voice[0] * balance
     level = gain(rng.uniform(-60, -20))
     pcm = np.clip(np.rint(mix * (32768 * level)), -32768, 32767).astype(np.int16)

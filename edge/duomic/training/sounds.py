@@ -9,7 +9,7 @@ from scipy import fft, ndimage, signal
 
 from duomic import RATE, audio
 from duomic.errors import DuomicError
-from duomic.training.rooms import random_curve
+from duomic.training.rooms import pick, random_curve
 
 _STEP = 256  # samples in one step of an envelope
 
@@ -75,7 +75,7 @@ class Sounds:
         """Running speech. A programme has longer pauses, and changes speaker and level."""
         out, at = np.zeros(length, np.float32), 0
         index = rng.integers(len(self.speech))  # neighbouring files are mostly one speaker's
-        speed = rng.choice([1, rng.uniform(0.85, 1.15), rng.uniform(1.1, 1.35)], p=[0.4, 0.5, 0.1])
+        speed = pick(rng, [1, rng.uniform(0.85, 1.15), rng.uniform(1.1, 1.35)], p=[0.4, 0.5, 0.1])
         while at < length:
             clip = self.speech[index % len(self.speech)]
             if at == 0 and len(clip) > 2 * length:
@@ -119,7 +119,7 @@ class Sounds:
 
     def _song(self, rng: np.random.Generator, length: int = 16 * RATE) -> np.ndarray:
         """Slowed speech that a vocoder puts to a random tune."""
-        slowing = rng.choice([1, 2, 2, 3])
+        slowing = pick(rng, [1, 2, 2, 3])
         words = signal.stft(self.talk(rng, length // slowing + 1024), nperseg=512)[2]
         envelope = np.sqrt(ndimage.uniform_filter1d(np.abs(words) ** 2, 7, axis=0).clip(0))
         starts = np.cumsum(rng.choice([1, 1, 2, 2, 4], 200) * rng.uniform(0.13, 0.3) * RATE)
@@ -136,11 +136,11 @@ class Sounds:
 
     def noise(self, rng: np.random.Generator, length: int) -> np.ndarray:
         """A recorded noise, a synthetic machine or flow of water, or both."""
-        share = rng.choice([0, 1, rng.random()], p=[0.45, 0.3, 0.25])
+        share = pick(rng, [0, 1, rng.random()], p=[0.45, 0.3, 0.25])
         out = self._stretch(rng, self.noises, length) * np.float32(1 - share)
         if share:
             hertz = np.fft.rfftfreq(1 << 17, 1 / RATE)
-            shape = np.exp(random_curve(rng, hertz, rng.uniform(0.2, 1), rng.choice([6, 30])))
+            shape = np.exp(random_curve(rng, hertz, rng.uniform(0.2, 1), pick(rng, [6, 30])))
             shape *= (hertz + 80) ** rng.uniform(-1.1, 0.3)
             if rng.random() < 0.4:  # a motor
                 motor = np.exp(rng.uniform(np.log(45), np.log(700)))
@@ -148,7 +148,7 @@ class Sounds:
                     -(((hertz + motor / 2) % motor - motor / 2) ** 2) / 4
                 )
             loop = fft.irfft((shape * np.exp(2j * np.pi * rng.random(len(hertz)))).astype(np.complex64))
-            flutter = _wander(rng, length, np.exp(rng.uniform(-5, 1))) * rng.choice([0.05, 0.3, 0.9])
+            flutter = _wander(rng, length, np.exp(rng.uniform(-5, 1))) * pick(rng, [0.05, 0.3, 0.9])
             made = np.resize(loop, length) * np.exp(flutter, dtype=np.float32)
             out += made * np.float32(share / rms(made))
         return out / rms(out)

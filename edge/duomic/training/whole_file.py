@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from duomic.separation.layout import BINS, BLOCK, FRAME, LOG_SCALE, TINY, WHOLE_FILE
 from duomic.training.live import spectra
 from duomic.training.network import Network, gate, ratio
-from duomic.training.rooms import Room
+from duomic.training.rooms import Room, pick
 from duomic.training.scenes import heard
 from duomic.training.sounds import Sounds, gain, rms
 from duomic.training.spatial import closed_form, outer, power, project
@@ -100,10 +100,10 @@ class WholeFileLessons:
     def example(sounds: Sounds, rng: np.random.Generator) -> tuple:
         """A talker, and another talker, music or noise: images (2, 2, n), and the level of the hiss."""
         length, room = FRAME + (FRAMES - 1) * BLOCK, Room(rng, typical_t60=0.27)
-        kind = rng.choice(["talk", "music", "noise"], p=[0.4, 0.45, 0.15])
+        kind = pick(rng, ["talk", "music", "noise"], p=[0.4, 0.45, 0.15])
         dry = sounds.talk(rng, length), getattr(sounds, kind)(rng, length)
         images = [
-            heard(sound, room.response(room.place(rng, rng.choice([2, 4]))))[:, :length] for sound in dry
+            heard(sound, room.response(room.place(rng, pick(rng, [2, 4]))))[:, :length] for sound in dry
         ]
         images = [image * (gain(rng.normal(0, 3)) / rms(image[0])) for image in images]
         return np.stack(images).astype(np.float16), gain(rng.uniform(-55, -30))
