@@ -14,11 +14,7 @@ from rigs.alsa import Card, until
 from rigs.roots import REPO, put, run
 
 SUDO_PASSWORD = "raspberry's $ecret"
-CGROUPS = next(
-    path
-    for path in map(Path, ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"])
-    if (path / "cgroup.procs").exists()
-)
+CGROUPS = Path("/sys/fs/cgroup", "unified" * Path("/sys/fs/cgroup/unified").exists())
 REBOOTED = 133  # nspawn's exit status
 
 
