@@ -14,7 +14,7 @@ def test_dense_is_a_matrix_product_or_a_convolution(rows, stride, vectors, span)
     x = rng.standard_normal((rows + span - 1, stride), np.float32)
     weights = rng.standard_normal((span * stride + 1, vectors * simd.LANES), np.float32)
     out = np.empty((rows, weights.shape[1]), np.float32)
-    simd.dense(x, simd.panels(weights).copy(), out)
+    simd.dense(x, simd.panels(weights), out)
     windows = np.hstack([x[i : i + rows] for i in range(span)])
     np.testing.assert_allclose(out, windows @ weights[:-1] + weights[-1], atol=1e-4)
 

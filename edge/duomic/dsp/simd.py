@@ -120,7 +120,7 @@ def _kind(*fields: tuple) -> np.dtype:
 
 def panels(matrix: np.ndarray) -> np.ndarray:
     """(..., rows, outputs) weights in the order that `dense` reads them: (..., outputs / 16, rows, 16)."""
-    return matrix.reshape(*matrix.shape[:-1], -1, LANES).swapaxes(-3, -2)
+    return matrix.reshape(*matrix.shape[:-1], -1, LANES).swapaxes(-3, -2).copy()
 
 
 @kernel

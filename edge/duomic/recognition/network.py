@@ -36,7 +36,7 @@ class Network:
 
 @lru_cache(maxsize=2)
 def _arranged(weights: Weights) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    first, mixes, last = (simd.panels(each).copy() for each in (weights.first, weights.mixes, weights.last))
+    first, mixes, last = map(simd.panels, (weights.first, weights.mixes, weights.last))
     return first, weights.filters, mixes, last, weights.timing
 
 

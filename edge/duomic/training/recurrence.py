@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from duomic.dsp.jit import f32, kernel
-from duomic.dsp.simd import dense, sigmoid, tanh
+from duomic.dsp.simd import dense, panels, sigmoid, tanh
 
 
 @kernel
@@ -29,7 +29,7 @@ def _forward(given: np.ndarray, weights: np.ndarray, states: np.ndarray, gates: 
 
 @kernel
 def _backward(
-    slopes: np.ndarray, back: np.ndarray, states: np.ndarray, given: np.ndarray, gates: np.ndarray
+    back: np.ndarray, slopes: np.ndarray, states: np.ndarray, given: np.ndarray, gates: np.ndarray
 ) -> None:
     """Replaces `given` and `gates` by the gradients of the input's and of the state's dense layer."""
     rows, n = states.shape[1:]
@@ -57,15 +57,16 @@ class _Steps(torch.autograd.Function):
         states = given.new_zeros(len(given) + 1, given.shape[1], weight.shape[1])
         if start is not None:
             states[:1] = start
-        _forward(given.numpy(), torch.cat([weight.T, bias[None]]).numpy(), states.numpy(), gates.numpy())
+        weights = panels(torch.cat([weight.T, bias[None]]).numpy())
+        _forward(given.numpy(), weights, states.numpy(), gates.numpy())
         context.kept = given, gates, states, weight.detach()
         return states[1:]
 
     @staticmethod
     def backward(context: Any, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         given, gates, states, weight = context.kept
-        back = functional.pad(weight, (0, 0, 0, 1))
-        _backward(*(x.detach().contiguous().numpy() for x in (slopes, back, states, given, gates)))
+        back = panels(functional.pad(weight, (0, 0, 0, 1)).numpy())
+        _backward(back, *(x.detach().contiguous().numpy() for x in (slopes, states, given, gates)))
         return given, gates.flatten(0, 1).T @ states[:-1].flatten(0, 1), gates.sum((0, 1)), None
 
 
