@@ -97,9 +97,12 @@ def test_a_day_with_faults(tmp_path):
             for hour, (inject, lossy) in zip(range(1, HOURS + 1), cycle(faults), strict=False):
                 target = max(hour * HOUR, card.position + 3 * len(scene.mix))
                 until(lambda: (ledger.end or 0) > target, 3600, pause=0.5)  # noqa: B023
-                memory.append(daemon.resident_mb())
+                memory.append(daemon.resident_mb("RssAnon"))  # the kernel may drop pages of files
                 scores.append(scenes.si_sdr(ledger.newest[spoken], scene.voice[spoken, 0]))
-                print(f"hour {hour}: {memory[-1]:.1f} MB, {scores[-1]:.1f} dB", flush=True)
+                print(
+                    f"hour {hour}: {memory[-1]:.1f} of {daemon.resident_mb():.1f} MB, {scores[-1]:.1f} dB",
+                    flush=True,
+                )
                 if hour < HOURS:
                     start = ledger.end
                     inject()
