@@ -108,15 +108,18 @@ class Recording:
         return resampled(self._decoded(), self.rate, rate or self.rate, self.channels)
 
     def _decoded(self) -> Iterator[np.ndarray]:
-        frames = 0
+        frames, shape = 0, (_BLOCK, self.channels)
         try:
-            while len(block := self._file.read(_BLOCK, "float32", always_2d=True)):
+            while len(block := self._file.read(out=(room := np.full(shape, np.nan, np.float32)))):
                 frames += len(block)
                 yield finite(block)
         except soundfile.SoundFileError as error:
-            raise DuomicError(
-                f"{self.path} is truncated or damaged after {frames / self.rate:.1f} s"
-            ) from error
+            if self.frames or not self._pipe or self._pipe.read(1):
+                cause = f"is truncated or damaged after {frames / self.rate:.1f} s"
+                raise DuomicError(f"{self.path} {cause}") from error
+            block = room[~np.isnan(room[:, 0])]  # a recorder that was stopped leaves half an MP3 frame
+            frames += len(block)
+            yield finite(block)
         if frames < (self.frames or 1):
             raise DuomicError(f"{self.path} is truncated: it ends after {frames / self.rate:.1f} s")
         if self._pipe and mp3.more_follows(self._pipe):

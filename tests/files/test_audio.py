@@ -115,6 +115,15 @@ def test_an_mp3_is_read_to_its_end(band, header, before, after):
         audio.read("a.mp3", max_seconds=6)
 
 
+def test_an_mp3_whose_recorder_was_stopped_is_read_to_its_last_whole_frame(band):
+    audio.write("a.mp3", band[0], RATE)
+    data = Path("a.mp3").read_bytes()
+    Path("whole.mp3").write_bytes(data := data[data.index(data[:2], 100) :])
+    Path("stopped.mp3").write_bytes(data[:-7])
+    whole, stopped = (audio.read(name)[0] for name in ("whole.mp3", "stopped.mp3"))
+    assert np.array_equal(stopped, whole[:-576])
+
+
 def test_mp3_files_leave_nothing_open(band):
     audio.write("a.mp3", np.tile(band[0], (8, 1)), RATE)
     Path("bad.mp3").write_bytes(b"\xff" * 999_999)
