@@ -90,17 +90,23 @@ def paced_rnnoise(block_ms, seconds):
     return (time.process_time() - started) / seconds
 
 
-def paced(seconds=20):
-    """The whole daemon in real time."""
+def paced(seconds=15, rounds=3):
+    """The whole daemon in real time. Waking costs vary from minute to minute, so these are medians."""
     rows = []
     for setup, description in daemon.SETUPS.items():
-        figures = daemon.measure(setup, seconds=seconds)
+        runs = []
+        for _ in range(rounds):
+            runs.append(daemon.measure(setup, seconds=seconds))
+            runs[-1]["peer"] = paced_rnnoise(runs[-1]["block_ms"], seconds / 3)
+        figures = {name: np.median([run[name] for run in runs]) for name in runs[0]}
+        ratios = sorted(run["peer"] / run["cpu"] for run in runs)
         rows.append(
             {
                 "Daemon": description,
-                "Block, ms": figures["block_ms"],
+                "Block, ms": round(figures["block_ms"]),
                 "CPU ms per s": round(1000 * figures["cpu"], 1),
-                "RNNoise alone": round(1000 * paced_rnnoise(figures["block_ms"], seconds / 2), 1),
+                "RNNoise alone": round(1000 * figures["peer"], 1),
+                "Times less, each round": ", ".join(f"{ratio:.1f}" for ratio in ratios),
                 "Resident MB": round(figures["memory_mb"]),
                 "First audio, s": round(figures["start_s"], 2) if "start_s" in figures else "",
             }
