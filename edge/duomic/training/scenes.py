@@ -97,7 +97,7 @@ class _Stage:
         """Turns from `start` on, with gaps that are sometimes very long."""
         spans, gap = [], pick(self.rng, [3, 7, 12, 60], p=[0.35, 0.4, 0.15, 0.1])
         while start < end - 1:
-            low, high = [(0.6, 1.2), (2, 6), (6, 14)][self.rng.choice(3, p=[0.12, 0.76, 0.12])]
+            low, high = pick(self.rng, [(0.6, 1.2), (2, 6), (6, 14)], p=[0.12, 0.76, 0.12])
             spans.append((start, min(start + self.rng.uniform(low, high), end)))
             start = spans[-1][1] + self.rng.uniform(0.2, 1.3) * gap
         return spans
@@ -218,7 +218,7 @@ def simulate(sounds: Sounds, rng: np.random.Generator, length: int) -> Scene:
     start = 0.0 if stage.chance(0.7) else rng.uniform(0, 4)
     while start < stage.seconds - 5:
         end = stage.seconds if stage.chance(0.35) else min(start + rng.uniform(10, 35), stage.seconds)
-        episode = episodes[rng.choice(len(episodes), p=list(_EPISODES.values()))]
+        episode = pick(rng, episodes, p=list(_EPISODES.values()))
         episode = _ONE_MICROPHONE[rng.integers(3)] if one_microphone else episode
         episode(stage, start, end)
         stage.hints[_hops(end + 1, np.inf), 0] = 0

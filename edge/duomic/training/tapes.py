@@ -1,7 +1,7 @@
 """Long labelled ratemaps for the command network: clips strung together, at other speeds, in rooms."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
@@ -11,12 +11,12 @@ from duomic.dsp.jit import f32
 from duomic.recognition import fitting, ratemap
 from duomic.recognition.model import HOP, PAUSE, Lexicon
 from duomic.training.letters import UNLABELLED, Alignment
+from duomic.training.rooms import pick
 
 _REEL = 1500  # frames that share one room and speed
 _FADE = np.linspace(0, 1, HOP // 4, dtype=f32)
 
 Count = int | np.integer
-Item = TypeVar("Item")
 
 
 class Clip(NamedTuple):
@@ -96,15 +96,11 @@ def gap(frames: Count) -> Clip:
     )
 
 
-def _any(items: Sequence[Item], rng: np.random.Generator) -> Item:
-    return items[int(rng.integers(len(items)))]
-
-
 def stretches(clips: Sequence[Clip]) -> Source:
     """Up to 8 s from anywhere in any clip."""
 
     def draw(rng: np.random.Generator) -> list[Clip]:
-        clip = _any(clips, rng)
+        clip = pick(rng, clips)
         start = rng.integers(max(len(clip.labels) - 800, 0) + 1)
         return [clip.cut(start, start + 800), gap(rng.integers(1, 15))]
 
@@ -132,7 +128,7 @@ def sentences(clips: Sequence[Clip], lexicon: Lexicon) -> Source:
             frame, state = crossings[index][position]
             if rng.random() < 0.6:
                 parts.append(clips[index].cut(start, frame))
-                index, position = _any(middles[state], rng)
+                index, position = pick(rng, middles[state])
                 start = crossings[index][position][0]
             position += 1
         return [*parts, clips[index].cut(start).trimmed(0, rng.integers(1, 30)), gap(rng.integers(60, 120))]
@@ -170,17 +166,17 @@ def commands(
     def item(rng: np.random.Generator) -> Clip:
         chance = rng.random()
         if chance < 0.07 and borrowed:
-            return _any(borrowed, rng)
+            return pick(rng, borrowed)
         if chance < 0.58:
-            return _any(known, rng)
+            return pick(rng, known)
         if chance < 0.7 and unknown:
-            return _any(unknown, rng)
+            return pick(rng, unknown)
         if chance < 0.73:  # a known word backwards
-            sound, labels = _any(known, rng)
+            sound, labels = pick(rng, known)
             return Clip(sound[::-1, ::-1], np.where(labels > PAUSE, other, labels)[::-1])
-        clip, alignment = _any(talk, rng)
+        clip, alignment = pick(rng, talk)
         last = max(rng.integers(len(alignment.words), size=3), key=lambda i: np.ptp(alignment.words[i][1:]))
-        first = max(last - rng.choice((0, 0, 1, 2)), 0)
+        first = max(last - pick(rng, (0, 0, 1, 2)), 0)
         return clip.cut(alignment.words[first][1] - 1, alignment.words[last][2] + 1)
 
     def draw(rng: np.random.Generator) -> list[Clip]:
