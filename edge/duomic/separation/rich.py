@@ -1,6 +1,6 @@
 """The network as a whole-file source model: each source's estimate in, its precisions out."""
 
-from pathlib import Path
+from functools import cache
 
 import numpy as np
 
@@ -11,11 +11,16 @@ from duomic.separation.layout import BANDS, BINS, CELLS, LOG_SCALE, TINY, WHOLE_
 from duomic.separation.network import BAND_OF_CELL, Network, forget, infer, load_network, pool, ratio
 
 
+@cache
+def _shipped() -> modelfile.ModelFile:
+    stored = modelfile.load(modelfile.SHIPPED / "whole-file.npz", "network")
+    stored.require(**network_settings("whole-file"))
+    return stored
+
+
 class Rich:
-    def __init__(self, path: Path = modelfile.SHIPPED / "whole-file.npz") -> None:
-        stored = modelfile.load(path, "network")
-        stored.require(**network_settings("whole-file"))
-        self._net = load_network(stored, WHOLE_FILE)
+    def __init__(self) -> None:
+        self._net = load_network(_shipped(), WHOLE_FILE)
 
     def precisions(self, power: np.ndarray, gains: np.ndarray) -> np.ndarray:
         count, frames, bins = power.shape
