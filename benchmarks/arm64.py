@@ -119,11 +119,8 @@ def host():
             "NUMBA_CPU_FEATURES": "",
         }
         qemu = ["/usr/bin/qemu-aarch64", "-cpu", "cortex-a53", "-L", root]
-        python = [
-            root / "usr/bin/python3",
-            shutil.copy(__file__, folder),
-            folder,
-        ]  # so `stage` is compiled anew
+        script = shutil.copy(__file__, folder)  # so that `stage` is compiled anew
+        python = [root / "usr/bin/python3", script, folder]
         subprocess.run([*qemu, *python], env=environment, check=True)  # compiling is quicker with no plugin
         log = subprocess.run(
             [*qemu, "-plugin", folder / "count.so", *python],

@@ -60,10 +60,10 @@ def script() -> int:
 
     @atexit.register  # first, so that it runs last
     def leave() -> None:
-        for status in returned:
+        if returned:  # or else `main` raised, and Python reports that
             with suppress(OSError):
                 print(end="", flush=True)
-            os._exit(status)
+            os._exit(returned[0])
 
     returned.append(main())
     return returned[0]

@@ -16,9 +16,8 @@ HANGOVER = 7  # hops for which presence outlasts the network's word: bridges the
 _OPENING_ODDS = 2.0  # log odds that open presence; even odds keep it open
 _LOWEST = 8  # short bins below 125 Hz say nothing of presence
 _REMOVED_RATE = 1 / 64  # the removed power is averaged over 2 s
-_PER_SAMPLE = 2 / (
-    layout.SHORT * (layout.SHORT - layout.TAPER)
-)  # from a short spectrum's power to a sample's
+# From a short spectrum's power to a sample's.
+_PER_SAMPLE = 2 / (layout.SHORT * (layout.SHORT - layout.TAPER))
 _BEARING_RATE = 0.06  # direction follows a talker within half a second
 _BAND_OF_BIN = np.repeat(BAND_OF_CELL, SHORT_BINS // CELLS)
 _BALANCE, _SHAPE = 6, 7  # the rows of `s.rows` that are also per-bin cues
@@ -99,6 +98,7 @@ def post_filter(s: Any, source_model: Network, net: Network) -> None:
 
 @kernel
 def _mask(s: Any, controls: np.ndarray, scalars: np.ndarray) -> None:
+    """Apply the network's answer. controls: (BANDS, n); scalars: (SCALARS,)."""
     for k in range(SHORT_BINS):
         s.rows[1, k] = _logit(s, controls, layout.VOICE_MASK, k)
         s.rows[2, k] = _logit(s, controls, layout.BACKGROUND_MASK, k)
