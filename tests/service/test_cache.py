@@ -39,11 +39,23 @@ def test_a_damaged_or_unwritable_cache_only_costs_a_compilation(tmp_path):
     ]
 
 
-def test_a_change_to_a_callee_in_another_file_is_noticed(tmp_path):
+def test_a_change_to_anything_that_a_kernel_imports_is_noticed_in_any_folder(tmp_path):
     header = "from duomic.dsp.jit import kernel\n"
-    (tmp_path / "caller.py").write_text(
-        f"{header}from callee import value\n@kernel\ndef ask():\n    return value()\nprint(ask())\n"
+    for folder in ("top", "middle", "bottom"):
+        (tmp_path / "tree" / folder).mkdir(parents=True)
+    (tmp_path / "tree/top/caller.py").write_text(
+        f"{header}from tree.middle import (\n    callee,\n)\n@kernel\ndef ask():\n    return callee.value()\n"
     )
-    for answer in (1, 22):
-        (tmp_path / "callee.py").write_text(f"{header}@kernel\ndef value():\n    return {answer}\n")
-        assert subprocess.check_output([sys.executable, tmp_path / "caller.py"], text=True) == f"{answer}\n"
+    (tmp_path / "tree/middle/callee.py").write_text(
+        f"{header}from tree.bottom.constants import VALUE\n@kernel\ndef value():\n    return VALUE\n"
+    )
+
+    def run():
+        program = "from tree.top.caller import ask; print(ask(), sum(ask.stats.cache_hits.values()))"
+        return subprocess.check_output([sys.executable, "-B", "-c", program], cwd=tmp_path, text=True).split()
+
+    for answer in ("1", "2"):
+        (tmp_path / "tree/bottom/constants.py").write_text(f"VALUE = {answer}\n")
+        assert run() == [answer, "0"]
+    (tmp_path / "tree/top/unrelated.py").write_text("OTHER = 3\n")
+    assert run() == ["2", "1"]

@@ -5,6 +5,7 @@ code to LLVM. A power cut on an SD card can cause any of these.
 """
 
 import pickle
+import re
 import zlib
 from contextlib import suppress
 from functools import cache
@@ -15,10 +16,31 @@ from typing import Any
 from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 
+_IMPORT = re.compile(r"^import ([\w.]+)", re.MULTILINE)
+_FROM_IMPORT = re.compile(r"^from (\w[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
 
 @cache
-def _fingerprint(folder: Path) -> int:
-    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
+def _imported_files(path: Path, root: Path) -> set[Path]:
+    """The source files under `root` that the module at `path` imports at its top level."""
+    modules = set(_IMPORT.findall(source := path.read_text()))
+    for package, names in _FROM_IMPORT.findall(source):
+        modules |= {package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))}
+    stems = (root.joinpath(*module.split(".")) for module in modules)
+    return {
+        file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py") if file.is_file()
+    }
+
+
+@cache
+def _fingerprint(path: Path, module: str) -> int:
+    """A checksum of a module's source and of all that it imports, directly or not, from the same tree."""
+    root = path.parents[module.count(".")]
+    files, pending = set(), {path}
+    while pending:
+        files |= pending
+        pending = set().union(*(_imported_files(file, root) for file in pending)) - files
+    return zlib.crc32(b"".join(file.read_bytes() for file in sorted(files)))
 
 
 class _Checksummed(caching.CompileResultCacheImpl):
@@ -35,10 +57,11 @@ class _Forgiving(caching.FunctionCache):
     _impl_class = _Checksummed
 
     def __init__(self, function: Any) -> None:
-        # numba notices a change to a kernel's own file, but not to the files of the kernels that it calls.
+        # numba notices a change to a kernel's own file, but not to the kernels and constants that it imports.
         super().__init__(function)
-        folders = Path(function.__code__.co_filename).parent, Path(__file__).parent
-        self._cache_file._source_stamp = self._cache_file._source_stamp, *map(_fingerprint, folders)
+        self._cache_file._source_stamp = _fingerprint(
+            Path(function.__code__.co_filename), function.__module__
+        )
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba's own first imports its whole compiler, and scipy.linalg: 0.5 s and 60 MB that finished
