@@ -18,13 +18,13 @@ from pathlib import Path
 import numpy as np
 
 from duomic import RATE, Cleaner
-from duomic.dsp.jit import kernel
+from duomic.kernels.jit import kernel
+from duomic.separation.band_network import infer
 from duomic.separation.closed_form import closed_form
 from duomic.separation.layout import BLOCK
-from duomic.separation.live_em import _accumulate, _observe
-from duomic.separation.network import infer
-from duomic.separation.post_filter import post_filter
-from duomic.separation.stream import _analyse
+from duomic.separation.live.em import _accumulate, _observe
+from duomic.separation.live.post_filter import post_filter
+from duomic.separation.live.stream import _analyse
 
 HERE = Path(__file__).resolve().parent
 SECONDS = 8
@@ -75,7 +75,8 @@ def host():
     sys.path.append(str(HERE.parent / "tests"))
     from whole_file import markdown
 
-    from duomic import audio, scores
+    from duomic.storage import audio
+    from duomic.tools import scores
     from rigs import roots
 
     def install(path):

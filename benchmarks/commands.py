@@ -20,13 +20,15 @@ import numpy as np
 from scipy.signal import oaconvolve
 
 import duomic
-from duomic import RATE, audio
-from duomic.recognition import enrolment, ratemap
+from duomic import RATE
+from duomic.recognition import ratemap
 from duomic.recognition.commands import METHODS, THRESHOLD, Commands, Intent
 from duomic.recognition.grammar import Grammar
 from duomic.recognition.model import HOP, load
 from duomic.recognition.spotter import Spotter
-from duomic.training.transcripts import Entry, entries
+from duomic.recognition.spotting import enrolment
+from duomic.storage import audio
+from duomic.training.commands.transcripts import Entry, entries
 
 WORDS = ("yes", "no", "up", "down", "left", "right", "on", "off", "stop", "go")
 ANY = " | ".join(WORDS)

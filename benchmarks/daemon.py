@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from duomic import RATE, audio
-from duomic.service.staging import free_port, staged
+from duomic import RATE
+from duomic.storage import audio
+from duomic.tools.sandbox import free_port, staged
 
 SETTLE_S = 3.0
 SETUPS = {

@@ -15,13 +15,14 @@ from pathlib import Path
 
 import soundfile
 
-from duomic import RATE, audio
+from duomic import RATE
 from duomic.outputs.broker import AudioMode, BrokerSettings
 from duomic.service.controls import Controls
 from duomic.service.remote import Remote
 from duomic.service.settings import DeviceSettings, Settings
-from duomic.service.staging import Mosquitto
 from duomic.service.state import State
+from duomic.storage import audio
+from duomic.tools.sandbox import Mosquitto
 
 BLOCK = 1024
 COMMAND_S = 3.0  # how long someone speaks

@@ -12,7 +12,8 @@ from peers_live import GTCRN, RNNoise, webrtc
 from peers_whole_file import PEERS
 from scipy.signal import correlate
 
-from duomic import RATE, Cleaner, scores
+from duomic import RATE, Cleaner
+from duomic.tools import scores
 
 TURNS = ((5, 9), (15, 19))  # seconds in which the talker speaks, in a scene of 20
 BACKGROUNDS = {"TV": "speech", "Music": "music", "Noise": "noise"}

@@ -11,7 +11,8 @@ import numpy as np
 import pyroomacoustics
 from scipy.signal import fftconvolve
 
-from duomic import RATE, audio
+from duomic import RATE
+from duomic.storage import audio
 
 
 @dataclass(frozen=True)

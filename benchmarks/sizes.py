@@ -17,12 +17,13 @@ import numpy as np
 import rooms
 
 import duomic
-from duomic import RATE, audio, modelfile
+from duomic import RATE
 from duomic.outputs import broker
 from duomic.outputs.clips import Clip
 from duomic.recognition.commands import load_commands
 from duomic.recognition.spotter import Spotter
-from duomic.service.staging import Mosquitto
+from duomic.storage import audio, modelfile
+from duomic.tools.sandbox import Mosquitto
 
 LENGTHS = (36, 360, 3600)  # s
 WORDS = ("yes", "no", "up", "down", "left", "right", "on", "off", "stop", "go")

@@ -18,8 +18,10 @@ import rooms
 from sklearn.mixture import GaussianMixture
 from whole_file import markdown
 
-from duomic import RATE, DuomicError, audio
-from duomic.separation import directory, fitting, learning
+from duomic import RATE, DuomicError
+from duomic.separation.mixtures import directory, fitting
+from duomic.storage import audio
+from duomic.tools import learning
 
 
 def training(corpus, iterations=10):

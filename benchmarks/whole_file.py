@@ -17,9 +17,10 @@ import rooms
 from peers_whole_file import PEERS
 
 import duomic
-from duomic import RATE, scores
-from duomic.separation import directory
-from duomic.separation.mixture import Mixture
+from duomic import RATE
+from duomic.separation.mixtures import directory
+from duomic.separation.mixtures.mixture import Mixture
+from duomic.tools import scores
 
 DEFAULT = partial(duomic.separate, rate=RATE)
 

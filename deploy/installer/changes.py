@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable
 from pathlib import Path
 
-from duomic.files import replacing
+from duomic.storage.files import replacing
 
 
 class Changes:

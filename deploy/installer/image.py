@@ -18,7 +18,7 @@ from pathlib import Path
 
 from duomic import __version__
 from duomic.errors import DuomicError
-from duomic.files import replacing
+from duomic.storage.files import replacing
 from installer import SOURCE, assistant, release
 from installer.cli import add_device_options
 from installer.system import require_root, run

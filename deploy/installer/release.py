@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from duomic import __version__
-from duomic.files import replacing
+from duomic.storage.files import replacing
 from installer import SOURCE
 from installer.changes import Changes, put
 from installer.paths import RELEASES

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from duomic.errors import DuomicError
-from duomic.files import read_text
+from duomic.storage.files import read_text
 from installer.changes import Changes
 from installer.paths import SETTINGS
 from installer.release import SITE, launcher

@@ -7,8 +7,8 @@ from duomic.errors import DuomicError
 
 if TYPE_CHECKING:
     from duomic.recognition.recognizer import Recognizer, recognize
-    from duomic.separation.batch import separate
-    from duomic.separation.cleaner import Cleaner
+    from duomic.separation.live.cleaner import Cleaner
+    from duomic.separation.whole_file.batch import separate
 
 __all__ = ["RATE", "Cleaner", "DuomicError", "Recognizer", "recognize", "separate"]
 __version__ = "0.1.1"
@@ -17,10 +17,10 @@ RATE = 16000  # Hz: every model and live stage runs at this rate
 
 # Imported on first use, so that commands which do no maths never load numba.
 _HOMES = {
-    "Cleaner": "duomic.separation.cleaner",
+    "Cleaner": "duomic.separation.live.cleaner",
     "Recognizer": "duomic.recognition.recognizer",
     "recognize": "duomic.recognition.recognizer",
-    "separate": "duomic.separation.batch",
+    "separate": "duomic.separation.whole_file.batch",
 }
 
 

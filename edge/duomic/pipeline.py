@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 
 from duomic import RATE
-from duomic.dsp.jit import f32, kernel
+from duomic.kernels.jit import f32, kernel
 
 if TYPE_CHECKING:
-    from duomic.dsp.echo import EchoCanceller
+    from duomic.echo.canceller import EchoCanceller
     from duomic.recognition.commands import Intent
-    from duomic.separation.cleaner import Cleaner
+    from duomic.separation.live.cleaner import Cleaner
 
 HANGOVER = RATE // 2  # samples: a shorter pause does not end an utterance
 AFTER_MUTE = RATE // 4  # samples until the delay lines and filters hold nothing from before an unmute

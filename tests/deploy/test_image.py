@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from duomic import audio
+from duomic.storage import audio
 from rigs import assistant, roots
 from rigs.alsa import until
 from rigs.roots import REPO, put, run

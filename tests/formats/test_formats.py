@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from duomic.recognition import phrases
-from duomic.separation.mixture import Mixture
+from duomic.separation.mixtures.mixture import Mixture
 from duomic.service import settings
 from duomic.service.state import Store
 

@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 from duomic import RATE
-from duomic.dsp.echo import EchoCanceller
+from duomic.echo.canceller import EchoCanceller
 from duomic.hardware.boards import FIRMWARE
 from rigs import roots, scenes
 

@@ -7,7 +7,8 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import norm
 
-from duomic.recognition import fitting, fragment_decoder, fragments, missing, search
+from duomic.recognition import search
+from duomic.recognition.barker import fragment_decoder, fragments, missing_data, viterbi_training
 from duomic.recognition.grammar import Grammar
 from duomic.recognition.model import CHANNELS, PAUSE, Mixtures, numbered
 
@@ -64,8 +65,8 @@ def test_bounded_marginalisation_with_the_speech_prior(hard):
     mask = mask.round() if hard else mask
     y, density, below, negative = cell_terms(model, x)
     w = mask[..., None, None]
-    cells = w * density + (1 - w) * missing.ALPHA * (below - negative) / y + missing.OUTLIER
-    got = missing.masked_fits(missing.Gaussians.of(model), x, mask, np.zeros(mask.shape, bool))
+    cells = w * density + (1 - w) * missing_data.ALPHA * (below - negative) / y + missing_data.OUTLIER
+    got = missing_data.masked_fits(missing_data.Gaussians.of(model), x, mask, np.zeros(mask.shape, bool))
     np.testing.assert_allclose(got, logsumexp(np.log(cells).sum(1) + model.log_weights, 1), atol=0.02)
 
 
@@ -74,16 +75,16 @@ def test_model_combination_sums_over_the_background():
     speech, other, x = mixtures(rng), mixtures(rng, 3, 1), frames(rng, 4)
     _, density, below = (term[:, :, None] for term in cell_terms(speech, x)[:3])
     _, other_density, other_below = (term[..., None] for term in cell_terms(other, x)[:3])
-    cells = density * other_below + other_density * below + missing.OUTLIER
+    cells = density * other_below + other_density * below + missing_data.OUTLIER
     joint = np.log(cells).sum(1) + speech.log_weights + other.log_weights[..., None]
-    got = missing.combined_fits(missing.Gaussians.of(speech), missing.Gaussians.of(other), x)
+    got = missing_data.combined_fits(missing_data.Gaussians.of(speech), missing_data.Gaussians.of(other), x)
     np.testing.assert_allclose(got, logsumexp(joint, (1, 2)), atol=0.02)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_fragment_decoding_equals_brute_force_over_all_labellings(seed):
     rng = np.random.default_rng(seed)
-    model, x = missing.Gaussians.of(mixtures(rng)), frames(rng, 14)
+    model, x = missing_data.Gaussians.of(mixtures(rng)), frames(rng, 14)
     x[:, CHANNELS:] = rng.normal(0.45, 0.2, (len(x), CHANNELS))
     patches = np.full((len(x), CHANNELS), fragments.BACKGROUND)
     for patch in range(9):
@@ -94,7 +95,7 @@ def test_fragment_decoding_equals_brute_force_over_all_labellings(seed):
     odds = rng.normal(size=len(spans))
 
     def total(labels):
-        fits = missing.masked_fits(model, x, *fragment_decoder.mask(found, np.array(labels)))
+        fits = missing_data.masked_fits(model, x, *fragment_decoder.mask(found, np.array(labels)))
         return search.viterbi(GRAPH, fits).score + odds @ labels
 
     best = max(product((False, True), repeat=len(spans)), key=total)
@@ -107,7 +108,7 @@ def test_fragment_decoding_equals_brute_force_over_all_labellings(seed):
 def test_a_mixture_finds_its_clusters():
     rng = np.random.default_rng(0)
     x = np.concatenate((rng.normal(-3, 0.5, (600, 4)), rng.normal(2, 1, (1400, 4)))).astype(np.float32)
-    model = fitting.fit_mixture(x, 2, np.zeros(4, np.float32), rounds=20)
+    model = viterbi_training.fit_mixture(x, 2, np.zeros(4, np.float32), rounds=20)
     order = np.argsort(model.means[0, :, 0])
     np.testing.assert_allclose(model.means[:, order, 0], [[-3, 2]] * 4, atol=0.1)
     np.testing.assert_allclose(np.exp(model.log_weights[order, 0]), [0.3, 0.7], atol=0.01)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from duomic import RATE
-from duomic.recognition import fragments, pitch
+from duomic.recognition.barker import fragments, pitch
 from duomic.recognition.methods import Scene
 from duomic.recognition.model import CHANNELS, HOP
 from duomic.recognition.ratemap import BANDWIDTHS, CENTRES, Ratemap, ratemap, spoken

@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 
 import duomic
-from duomic import RATE, DuomicError, Recognizer, audio, modelfile
+from duomic import RATE, DuomicError, Recognizer
 from duomic.cli import main
-from duomic.recognition import model, network
+from duomic.recognition import model
 from duomic.recognition.commands import METHODS
+from duomic.recognition.spotting import acoustic_model
+from duomic.storage import audio, modelfile
 from rigs import scenes
 from rigs.speech import say, timeline
 
@@ -174,7 +176,7 @@ def test_the_examples_in_the_manual(tmp_path, monkeypatch, cli):
 def test_the_device_runs_the_network_that_pytorch_trained(two_talkers):
     torch = pytest.importorskip("torch")
     from duomic.recognition.ratemap import ratemap
-    from duomic.training.command_network import Net
+    from duomic.training.commands.acoustic_training import Net
 
     torch.manual_seed(0)
     net, power = Net(40, two_talkers), ratemap(scenes.clip("talk")[: 6 * RATE])
@@ -182,7 +184,9 @@ def test_the_device_runs_the_network_that_pytorch_trained(two_talkers):
         net(torch.from_numpy(power)[None])
     expected = net.eval()(torch.from_numpy(power)[None])[0].detach().numpy()
     inner = slice(80, -80)  # the two pad the ends differently
-    np.testing.assert_allclose(network.outputs(net.weights(), power)[inner], expected[inner], atol=5e-3)
+    np.testing.assert_allclose(
+        acoustic_model.outputs(net.weights(), power)[inner], expected[inner], atol=5e-3
+    )
 
 
 @pytest.mark.slow

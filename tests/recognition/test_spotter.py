@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from duomic import RATE, DuomicError, Recognizer, audio
-from duomic.recognition import network
+from duomic import RATE, DuomicError, Recognizer
 from duomic.recognition.commands import load_commands
 from duomic.recognition.spotter import Spotter
+from duomic.recognition.spotting import acoustic_model
+from duomic.storage import audio
 from rigs import scenes
 from rigs.speech import say, timeline
 
@@ -108,7 +109,7 @@ def test_it_recovers_from_samples_that_are_no_numbers(spotter):
 
 def test_the_network_sleeps_in_a_still_room(spotter, monkeypatch):
     spotter.process(timeline(5))
-    monkeypatch.setattr(network.Network, "process", lambda *_: pytest.fail("the network ran"))
+    monkeypatch.setattr(acoustic_model.Network, "process", lambda *_: pytest.fail("the network ran"))
     assert not spotter.process(timeline(20))
 
 

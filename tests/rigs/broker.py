@@ -10,7 +10,7 @@ from typing import NamedTuple
 from paho.mqtt.client import Client, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion
 
-from duomic.service.staging import Mosquitto, free_port
+from duomic.tools.sandbox import Mosquitto, free_port
 
 __all__ = ["Broker", "Subscriber", "certificates", "free_port", "until"]
 

@@ -9,8 +9,9 @@ import numpy as np
 import pyroomacoustics
 from scipy.signal import fftconvolve, lfilter
 
-from duomic import RATE, audio
-from duomic.scores import si_sdr as si_sdr
+from duomic import RATE
+from duomic.storage import audio
+from duomic.tools.scores import si_sdr as si_sdr
 
 VOICES = Path(__file__).with_name("voices")
 SPACING = 0.058  # m between neighbouring microphones

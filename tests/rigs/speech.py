@@ -7,7 +7,8 @@ from functools import cache
 import numpy as np
 import soundfile
 
-from duomic import RATE, audio
+from duomic import RATE
+from duomic.storage import audio
 
 
 @cache

@@ -7,12 +7,13 @@ import time
 import numpy as np
 import scipy.signal
 
-from duomic import RATE, audio
+from duomic import RATE
 from duomic.cli import main
 from duomic.pipeline import Pipeline
-from duomic.separation.cleaner import Cleaner
+from duomic.separation.live.cleaner import Cleaner
 from duomic.service.backgrounds import Backgrounds
 from duomic.service.recognition import MAX_BACKLOG, ThreadedRecogniser
+from duomic.storage import audio
 from rigs import scenes
 from rigs.alsa import Card
 from rigs.broker import until

@@ -5,8 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
-from duomic import RATE, Cleaner, audio, modelfile
+from duomic import RATE, Cleaner
 from duomic.cli import main
+from duomic.storage import audio, modelfile
 from rigs import scenes
 from rigs.live import cleaned
 
@@ -26,7 +27,7 @@ def restored(model, name):
 def test_the_numba_cleaner_matches_the_trained_one_over_a_minute():
     import torch
 
-    from duomic.training.live import LEAD, Carry, LiveModel
+    from duomic.training.separation.cleaner import LEAD, Carry, LiveModel
 
     mix = scenes.scene("tv", seconds=64, seed=5).mix
     model, sound = restored(LiveModel(), "live.npz"), torch.tensor(np.pad(mix.T, ((0, 0), (LEAD, 0))))[None]
@@ -48,8 +49,8 @@ def test_the_numba_whole_file_model_matches_the_trained_one():
     import torch
 
     from duomic.dsp import stft
-    from duomic.separation.rich import Rich
-    from duomic.training.whole_file import WholeFileModel
+    from duomic.separation.whole_file.neural_model import Rich
+    from duomic.training.separation.whole_file_task import WholeFileModel
 
     scene = scenes.scene("music", seconds=60, start=0)
     power = stft.power(stft.spectra(np.stack([scene.mix[:, 0], scene.background[:, 1]], 1) + scene.mix / 10))
@@ -71,11 +72,11 @@ def corpus(tmp_path_factory):
 
 @pytest.mark.timeout(900)
 def test_training_repeats_from_a_seed_and_resumes(corpus, tmp_path, monkeypatch):
-    from duomic.training import live_lessons
+    from duomic.training.separation import live_task
 
-    monkeypatch.setattr(live_lessons, "STRETCH", 20)
-    monkeypatch.setattr(live_lessons.LiveLessons, "batches", 1)
-    monkeypatch.setattr(live_lessons.LiveLessons, "steps", 12)
+    monkeypatch.setattr(live_task, "STRETCH", 20)
+    monkeypatch.setattr(live_task.LiveLessons, "batches", 1)
+    monkeypatch.setattr(live_task.LiveLessons, "steps", 12)
 
     def train(name, *more):
         command = ["train", str(corpus), "--kind", "network", "--steps", "24", "--batch", "1"]
@@ -98,7 +99,7 @@ def test_a_corpus_without_its_folders_is_refused(tmp_path, capsys):
 def test_the_cpu_recurrence_has_pytorchs_values_and_gradients():
     import torch
 
-    from duomic.training.recurrence import Recurrent
+    from duomic.training.separation.recurrence import Recurrent
 
     torch.manual_seed(0)
     layer, x, start = Recurrent(16, 32), torch.randn(9, 6, 16, requires_grad=True), torch.randn(1, 6, 32)

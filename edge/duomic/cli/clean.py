@@ -6,9 +6,10 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from duomic import RATE, audio
+from duomic import RATE
 from duomic.cli import file_io
 from duomic.errors import DuomicError
+from duomic.storage import audio
 
 _FAULTS = {
     "first": "the second microphone was dead for {}, so only the first was used",
@@ -52,9 +53,9 @@ def run(args: argparse.Namespace) -> None:
         ]
         before, after = stack.enter_context(file_io.picture(args.plot, recording, ["voice", "background"], 2))
 
-        from duomic.separation.cleaner import Cleaner
-        from duomic.separation.directory import locate
-        from duomic.separation.replay import replay
+        from duomic.separation.live.cleaner import Cleaner
+        from duomic.separation.live.replay import replay
+        from duomic.separation.mixtures.directory import locate
 
         background = locate(args.background) if args.background else None
         cleaner = Cleaner(

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from duomic import RATE, audio, plots
+from duomic import RATE
 from duomic.errors import DuomicError
 from duomic.hardware.pcm import alsa
 from duomic.outputs.clips import WIDTH, Clip
-from duomic.service.staging import staged
+from duomic.storage import audio
+from duomic.tools import plots
+from duomic.tools.sandbox import staged
 
 MAX_SECONDS = 600
 PERIOD = 1024  # samples

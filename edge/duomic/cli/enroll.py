@@ -21,8 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from duomic import audio
-    from duomic.recognition import enrolment, grammar, model, phrases
+    from duomic.recognition import grammar, model, phrases
+    from duomic.recognition.spotting import enrolment
+    from duomic.storage import audio
 
     words = " ".join(grammar.tokens(args.phrase))
     if not words or re.search(r"[()\[\]{}|=#]", words) or not words.isprintable():

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from duomic import RATE, audio, scores
+from duomic import RATE
 from duomic.errors import DuomicError
+from duomic.storage import audio
+from duomic.tools import scores
 
 LONGEST = 120  # s
 SLACK = 0.1  # s by which lengths may differ, as lossy formats pad

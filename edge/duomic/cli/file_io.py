@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from duomic import plots
-from duomic.audio import Recording
 from duomic.errors import DuomicError
+from duomic.storage.audio import Recording
+from duomic.tools import plots
 
 
 def add_plot_argument(parser: argparse.ArgumentParser) -> None:

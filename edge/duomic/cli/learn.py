@@ -5,11 +5,12 @@ import re
 import sys
 from pathlib import Path
 
-from duomic import RATE, audio, modelfile
+from duomic import RATE
 from duomic.cli.record import add_source_arguments, record_from
 from duomic.errors import DuomicError
-from duomic.files import replacing
-from duomic.separation import directory
+from duomic.separation.mixtures import directory
+from duomic.storage import audio, modelfile
+from duomic.storage.files import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from duomic.separation import learning
+    from duomic.tools import learning
 
     path = _destination(args.name, args.replace)
     if not learning.SHORTEST <= args.seconds <= learning.LONGEST:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from duomic import RATE, audio
+from duomic import RATE
 from duomic.cli.subscribing import Subscription, add_broker_arguments, broker_from
 from duomic.errors import DuomicError
-from duomic.files import replacing
 from duomic.hardware.pcm import alsa
 from duomic.outputs.clips import WIDTH, Clip
 from duomic.service.settings import DeviceSettings
+from duomic.storage import audio
+from duomic.storage.files import replacing
 
 Sink = Callable[[Clip], object]
 

@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
-from duomic import modelfile, plots
 from duomic.errors import DuomicError
-from duomic.separation import directory
-from duomic.separation.mixture import KINDS, Mixture
+from duomic.separation.mixtures import directory
+from duomic.separation.mixtures.mixture import KINDS, Mixture
+from duomic.storage import modelfile
+from duomic.tools import plots
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -29,8 +29,8 @@ def run(args: argparse.Namespace) -> int:
     """A file that cannot be read gets an empty line, so that lines and files stay in step."""
     if args.plot and len(args.files) > 1:
         raise DuomicError("--plot draws one file: name only one")
-    from duomic import plots
     from duomic.recognition.recognizer import Recognizer
+    from duomic.tools import plots
 
     if args.plot:
         plots.require(args.plot)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from duomic import RATE, __version__
 from duomic.cli.run import add_config_argument
 from duomic.errors import DuomicError
-from duomic.files import replacing
 from duomic.service import settings as settings_file
 from duomic.service.settings import Settings
+from duomic.storage.files import replacing
 
 if TYPE_CHECKING:
     import numpy as np
@@ -63,10 +63,10 @@ def cleaned(recording: "Recording", settings: Settings) -> tuple["np.ndarray", f
     """The voice that the daemon would give, aligned with the microphones, and the CPU seconds it took."""
     import numpy as np
 
-    from duomic.dsp.echo import EchoCanceller
+    from duomic.echo.canceller import EchoCanceller
     from duomic.hardware.boards import board_named
     from duomic.pipeline import Pipeline
-    from duomic.separation.cleaner import Cleaner
+    from duomic.separation.live.cleaner import Cleaner
 
     chosen, spacing = settings.cleaner, board_named(recording.status["capture"]["board"]).spacing
     cleaner = Cleaner(
@@ -85,7 +85,7 @@ def cleaned(recording: "Recording", settings: Settings) -> tuple["np.ndarray", f
 
 
 def run(args: argparse.Namespace) -> None:
-    from duomic import audio
+    from duomic.storage import audio
 
     folder = args.folder or Path(time.strftime("duomic-%Y%m%d-%H%M%S"))
     if any((folder / name).exists() for name in FILES):

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _check_files(settings: settings_file.Settings) -> None:
     if settings.cleaner.model:
-        from duomic import modelfile
+        from duomic.storage import modelfile
 
         modelfile.load(settings.cleaner.model, "network")
     if settings.commands and settings.commands.file:

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from duomic import audio
 from duomic.cli import file_io
+from duomic.storage import audio
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from duomic.separation.batch import CHANNELS, Separator, outputs_for
+    from duomic.separation.whole_file.batch import CHANNELS, Separator, outputs_for
 
     file_io.require_distinct(args.output, args.plot)
     names: list[str] = []

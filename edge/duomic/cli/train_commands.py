@@ -47,9 +47,9 @@ def add_arguments(group: argparse._ActionsContainer) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from duomic.files import read_text, replacing
     from duomic.recognition import model
-    from duomic.training import command_model, transcripts
+    from duomic.storage.files import read_text, replacing
+    from duomic.training.commands import command_model, transcripts
 
     def listed(paths: list[Path]) -> list[transcripts.Entry]:
         kept = [entry for entry in transcripts.entries(paths) if not (args.hold_out and entry.held_out)]

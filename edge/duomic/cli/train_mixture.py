@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from duomic import RATE
 from duomic.errors import DuomicError
-from duomic.files import replacing
+from duomic.storage.files import replacing
 
 if TYPE_CHECKING:
     import numpy as np
@@ -25,8 +25,8 @@ def add_arguments(group: argparse._ArgumentGroup) -> None:
 def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from duomic import audio
-    from duomic.separation import fitting
+    from duomic.separation.mixtures import fitting
+    from duomic.storage import audio
 
     if not 1 <= args.states <= 512:
         raise DuomicError(f"--states must be 1 to 512, not {args.states}")
@@ -45,8 +45,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _sound(path: Path) -> Iterator["np.ndarray"]:
-    from duomic.audio import Recording
     from duomic.dsp.samples import mono
+    from duomic.storage.audio import Recording
 
     with Recording(path) as recording:
         yield from (mono(block)[:, None] for block in recording.blocks(RATE))

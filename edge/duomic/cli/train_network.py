@@ -26,11 +26,11 @@ def run(args: argparse.Namespace) -> None:
         raise DuomicError("--steps and --batch must be 1 or more, and --seed 0 or more")
     if not find_spec("torch"):
         raise DuomicError("training a network needs PyTorch: install duomic with its `train` extra")
-    from duomic import modelfile
     from duomic.separation.layout import INT8_LAYERS, network_settings
-    from duomic.training.fit import fit
-    from duomic.training.live_lessons import LiveLessons
-    from duomic.training.whole_file import WholeFileLessons
+    from duomic.storage import modelfile
+    from duomic.training.loop import fit
+    from duomic.training.separation.live_task import LiveLessons
+    from duomic.training.separation.whole_file_task import WholeFileLessons
 
     checkpoint = args.out.with_suffix(".checkpoint")
     model, done = fit(

@@ -7,10 +7,10 @@ from re import fullmatch
 from typing import Any, NamedTuple
 
 from duomic.errors import DuomicError
-from duomic.files import read_text
 from duomic.recognition import model as models
 from duomic.recognition import phrases
 from duomic.recognition.grammar import Grammar, Slots, normal
+from duomic.storage.files import read_text
 
 METHODS = ("network", "hybrid", "fragments", "combination", "soft", "hard", "plain")
 THRESHOLD = 0.25

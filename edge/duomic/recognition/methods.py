@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from duomic.dsp.jit import f32
-from duomic.recognition import fitting, fragment_decoder, fragments, missing, network, ratemap, search
+from duomic.kernels.jit import f32
+from duomic.recognition import ratemap, search
+from duomic.recognition.barker import fragment_decoder, fragments, missing_data, viterbi_training
 from duomic.recognition.model import CHANNELS, FRAME, HOP, PAUSE, CommandModel
+from duomic.recognition.spotting import acoustic_model
 
 # The speech may be this far below the whole mixture. Each level is decoded, and the best kept.
 _LEVELS_DB = (0, -3, -6, -9)
@@ -78,8 +80,8 @@ class Decoder:
         self._model, self._graph, self._background = model, graph, background
 
     @cached_property
-    def _gaussians(self) -> missing.Gaussians:
-        return missing.Gaussians.of(self._model.mixtures)
+    def _gaussians(self) -> missing_data.Gaussians:
+        return missing_data.Gaussians.of(self._model.mixtures)
 
     def decode(self, scene: Scene, method: str) -> Decoding:
         own = {"network": self._network, "hybrid": self._hybrid}
@@ -93,7 +95,7 @@ class Decoder:
     def _network(self, scene: Scene) -> Iterator[Decoding]:
         """The louder talker and the quieter: the one whose words the grammar changes least is the target."""
         assert self._model.network
-        out, states = network.outputs(self._model.network, scene.power), self._model.states
+        out, states = acoustic_model.outputs(self._model.network, scene.power), self._model.states
         heads = [out[:, :states], out[:, states : 2 * states]]
         best = [head.argmax(axis=1) for head in heads]
         speech = (best[0] != PAUSE) | (best[1] != PAUSE)
@@ -101,15 +103,15 @@ class Decoder:
             heads = [(heads[0] + heads[1]) / 2]  # they hear one talker
         for head in heads:
             fits = np.maximum(head - head.max(axis=1, keepdims=True), f32(_WORST))
-            yield self._search(fits)._replace(frame=network.STEP)
+            yield self._search(fits)._replace(frame=acoustic_model.STEP)
 
     def _hybrid(self, scene: Scene) -> Iterator[Decoding]:
         """The fragment decoder's scores, plus the network's that either talker is in each state."""
         assert self._model.network
-        out, states = network.outputs(self._model.network, scene.power), self._model.states
+        out, states = acoustic_model.outputs(self._model.network, scene.power), self._model.states
         heads = out[:, : states * (1 + self._model.network.two_talkers)].reshape(len(out), -1, states)
-        either = fitting.log_sum(heads - fitting.log_sum(heads.swapaxes(1, 2))[..., None])
-        steps = np.minimum(np.arange(len(scene.power)) // network.STRIDE, len(out) - 1)
+        either = viterbi_training.log_sum(heads - viterbi_training.log_sum(heads.swapaxes(1, 2))[..., None])
+        steps = np.minimum(np.arange(len(scene.power)) // acoustic_model.STRIDE, len(out) - 1)
         heard = _NETWORK_WEIGHT * np.maximum(either, 1.5 * _WORST)[steps]
         for score, fits, path, foreground, _ in self._levels(scene, "fragments"):
             yield self._search(fits + heard, score - path.score if path else 0, foreground)
@@ -121,29 +123,33 @@ class Decoder:
             # Densities are of the scaled features; this turns them into densities of the same sound.
             stretch = -len(x) * CHANNELS * np.log(10) * decibels / 60
             if method == "plain":
-                yield self._search(fitting.log_sum(fitting.gaussians(self._model.mixtures, x)), 2 * stretch)
+                yield self._search(
+                    viterbi_training.log_sum(viterbi_training.gaussians(self._model.mixtures, x)), 2 * stretch
+                )
             elif method == "combination":
-                fits = missing.combined_fits(self._gaussians, self._background_model(scene, reference), x)
+                fits = missing_data.combined_fits(
+                    self._gaussians, self._background_model(scene, reference), x
+                )
                 yield self._search(fits, stretch)
             elif method == "fragments":
                 odds = scene.odds()
                 _, labels = fragment_decoder.decode(self._gaussians, self._graph, x, scene.fragments, odds)
                 mask, slopes = fragment_decoder.mask(scene.fragments, labels)
-                fits = missing.masked_fits(self._gaussians, x, mask, slopes)
+                fits = missing_data.masked_fits(self._gaussians, x, mask, slopes)
                 yield self._search(fits, stretch + odds[labels].sum(), mask)
             else:
                 soft = expit(np.log((scene.power + f32(ratemap.SILENCE)) / (3 * scene.noise)))
                 mask = soft if method == "soft" else (soft > 0.5).astype(f32)
-                fits = missing.masked_fits(self._gaussians, x, mask, missing.steady(soft > 0.5))
+                fits = missing_data.masked_fits(self._gaussians, x, mask, missing_data.steady(soft > 0.5))
                 yield self._search(fits, stretch, mask)
 
-    def _background_model(self, scene: Scene, reference: float) -> missing.Gaussians:
+    def _background_model(self, scene: Scene, reference: float) -> missing_data.Gaussians:
         """A mixture fitted to a recording of the background, to the separator's, or else to the scene."""
         if self._background is not None:
             power = self._background[:: 1 + len(self._background) // 3000]
         else:
             power = scene.power if scene.separated is None else scene.noise
         x = ratemap.features(power, reference)
-        return missing.Gaussians.of(
-            fitting.fit_mixture(x, _BACKGROUND_STATES, np.full(x.shape[1], 1e-3, f32))
+        return missing_data.Gaussians.of(
+            viterbi_training.fit_mixture(x, _BACKGROUND_STATES, np.full(x.shape[1], 1e-3, f32))
         )

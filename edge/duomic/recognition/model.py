@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from duomic import RATE, modelfile
+from duomic import RATE
 from duomic.errors import DuomicError
-from duomic.modelfile import ModelFile
+from duomic.storage import modelfile
+from duomic.storage.modelfile import ModelFile
 
 CHANNELS = 48
 HOP = 160  # samples in a ratemap frame

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from duomic import modelfile
 from duomic.errors import DuomicError
-from duomic.modelfile import ModelFile
 from duomic.recognition.model import ANALYSIS, CHANNELS
-from duomic.separation.directory import user_directory
+from duomic.separation.mixtures.directory import user_directory
+from duomic.storage import modelfile
+from duomic.storage.modelfile import ModelFile
 
 FOLDER = "enrolled"
 TAKES = (3, 20)  # recordings of a phrase, least and most

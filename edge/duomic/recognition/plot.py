@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from duomic import plots
+from duomic.recognition.barker.fragments import BACKGROUND
 from duomic.recognition.commands import Word
-from duomic.recognition.fragments import BACKGROUND
 from duomic.recognition.methods import Scene
 from duomic.recognition.model import CHANNELS, FRAME
 from duomic.recognition.ratemap import CENTRES
+from duomic.tools import plots
 
 
 def draw(path: Path, scene: Scene, foreground: np.ndarray | None, words: Sequence[Word], method: str) -> None:

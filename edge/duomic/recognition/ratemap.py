@@ -3,7 +3,7 @@
 import numpy as np
 
 from duomic import RATE
-from duomic.dsp.jit import f32, kernel
+from duomic.kernels.jit import f32, kernel
 from duomic.recognition.model import CHANNELS, HOP
 
 _ERB_CORNER = 228.8  # Hz: auditory bandwidth is proportional to frequency plus this

@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from duomic import RATE, audio
+from duomic import RATE
 from duomic.errors import DuomicError
-from duomic.recognition import fitting, ratemap, search
+from duomic.recognition import ratemap, search
+from duomic.recognition.barker import viterbi_training
 from duomic.recognition.commands import METHODS, Intent, Word, from_grammar, load_commands
 from duomic.recognition.methods import Decoder, Scene
 from duomic.recognition.model import HOP, PAUSE
-from duomic.recognition.scorer import belief
 from duomic.recognition.spotter import Spotter, heard
+from duomic.recognition.spotting.scorer import belief
+from duomic.storage import audio
 
 if TYPE_CHECKING:
-    from duomic.separation.cleaner import Cleaner
+    from duomic.separation.live.cleaner import Cleaner
 
 LONGEST = 15 * RATE  # samples taken as one utterance
 _SHORTEST = RATE // 10
@@ -124,7 +126,7 @@ class Recognizer:
 
     @cached_property
     def _cleaner(self) -> "Cleaner":
-        from duomic.separation.cleaner import Cleaner
+        from duomic.separation.live.cleaner import Cleaner
 
         return Cleaner()
 
@@ -165,7 +167,7 @@ class Recognizer:
         if path is None or fits[:, PAUSE].sum() - path.score > _DOUBT * np.count_nonzero(path.states):
             return [], foreground
         arcs, lexicon = self._commands.grammar.arcs, self._commands.model.lexicon
-        spans, posteriors = path.words(arcs), fits - fitting.log_sum(fits)[:, None]
+        spans, posteriors = path.words(arcs), fits - viterbi_training.log_sum(fits)[:, None]
         confidence = min(belief(posteriors[start:end], lexicon[word]) for word, start, end in spans)
         words = [Word(word, offset + start * frame, offset + end * frame) for word, start, end in spans]
         return [heard([arcs[index] for index in path.arcs[:, 0]], words, confidence)], foreground

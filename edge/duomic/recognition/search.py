@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from duomic.dsp.jit import f32, kernel
+from duomic.kernels.jit import f32, kernel
 from duomic.recognition.grammar import Arc
 from duomic.recognition.model import PAUSE, Lexicon
 

@@ -5,15 +5,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from duomic.dsp.jit import f32, kernel
 from duomic.errors import DuomicError
+from duomic.kernels.jit import f32, kernel
 from duomic.recognition import search
 from duomic.recognition.commands import Commands, Intent, Word
 from duomic.recognition.grammar import Arc, meaning
 from duomic.recognition.model import CHANNELS, HOP, PAUSE
-from duomic.recognition.network import STEP, STRIDE, Network
 from duomic.recognition.ratemap import SILENCE, Ratemap
-from duomic.recognition.scorer import Scorer
+from duomic.recognition.spotting.acoustic_model import STEP, STRIDE, Network
+from duomic.recognition.spotting.scorer import Scorer
 
 # Lengths are in steps of 20 ms.
 _SAMPLES = STRIDE * HOP

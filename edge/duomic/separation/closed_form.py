@@ -11,7 +11,7 @@ by neither `a` nor `c`, which vanish at start-up and with a dead microphone.
 
 import numpy as np
 
-from duomic.dsp.jit import f32, inlined, kernel
+from duomic.kernels.jit import f32, inlined, kernel
 from duomic.separation.layout import LOADING
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from duomic.errors import DuomicError
-from duomic.separation import directory
-from duomic.separation.classifier import BackgroundClassifier
+from duomic.separation.mixtures import directory
+from duomic.separation.mixtures.classifier import BackgroundClassifier
 
 POLL_S = 2.5
 MAX_BLOCKS = 128  # a second of the shortest

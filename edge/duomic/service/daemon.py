@@ -21,13 +21,12 @@ import numpy as np
 
 from duomic import RATE, __version__
 from duomic.errors import DuomicError
-from duomic.files import replacing
 from duomic.hardware.capture import Block, Capture
 from duomic.hardware.panel import Panel
 from duomic.outputs.local import open_local
 from duomic.outputs.tap import Tap
 from duomic.pipeline import Pipeline
-from duomic.separation.cleaner import Cleaner
+from duomic.separation.live.cleaner import Cleaner
 from duomic.service import systemd
 from duomic.service.backgrounds import Backgrounds
 from duomic.service.controls import Controls
@@ -35,6 +34,7 @@ from duomic.service.health import Health, log
 from duomic.service.remote import Remote
 from duomic.service.settings import Settings
 from duomic.service.state import Store
+from duomic.storage.files import replacing
 
 if TYPE_CHECKING:
     from duomic.recognition.commands import Intent
@@ -119,7 +119,7 @@ class Daemon:
         echo = recogniser = None
         intents: tuple[str, ...] = ()
         if self._capture.has_reference:
-            from duomic.dsp.echo import EchoCanceller
+            from duomic.echo.canceller import EchoCanceller
 
             echo = EchoCanceller(lag=cleaner.delay)
         if settings.commands and settings.commands.file:

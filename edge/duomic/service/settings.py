@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from duomic.errors import DuomicError
-from duomic.files import read_text
 from duomic.hardware import pipes
 from duomic.hardware.settings import CaptureSettings
 from duomic.outputs.broker import BrokerSettings, check_address
 from duomic.outputs.hermes import HermesSettings
 from duomic.outputs.homeassistant import HomeAssistantSettings
 from duomic.service import schema
+from duomic.storage.files import read_text
 
 DEFAULT_PATH = Path("/etc/duomic/duomic.toml")
 FORMAT = 1

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from duomic.files import replacing
+from duomic.storage.files import replacing
 
 FORMAT = 1
 MUTERS = ("button", "mqtt")

@@ -26,13 +26,13 @@ def warm() -> None:
 
 def _cleaner() -> None:
     from duomic.pipeline import Pipeline
-    from duomic.separation.cleaner import Cleaner
+    from duomic.separation.live.cleaner import Cleaner
 
     Pipeline(Cleaner()).warm_up()
 
 
 def _echo() -> None:
-    from duomic.dsp.echo import EchoCanceller
+    from duomic.echo.canceller import EchoCanceller
 
     EchoCanceller().warm_up()
     for name in ("outputs.wyoming", "service.daemon", "service.lva", "service.recognition"):

@@ -7,8 +7,9 @@ import numpy as np
 import soxr
 from scipy import fft, ndimage, signal
 
-from duomic import RATE, audio
+from duomic import RATE
 from duomic.errors import DuomicError
+from duomic.storage import audio
 from duomic.training.rooms import pick, random_curve
 
 _STEP = 256  # samples in one step of an envelope

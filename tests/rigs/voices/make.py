@@ -12,7 +12,8 @@ import soundfile
 from huggingface_hub import hf_hub_download
 from piper import PiperVoice
 
-from duomic import RATE, audio
+from duomic import RATE
+from duomic.storage import audio
 from rigs import scenes
 
 # Name: voice, speed (which also moves the pitch and the formants, making another talker), words.

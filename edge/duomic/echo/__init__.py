@@ -1,0 +1,1 @@
+"""Acoustic echo cancellation: delay estimation, the adaptive filter and the residual-echo guard."""

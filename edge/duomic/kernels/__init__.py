@@ -1,0 +1,1 @@
+"""How numba is used: decorators, vector arithmetic and the cache."""

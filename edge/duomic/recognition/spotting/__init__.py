@@ -1,0 +1,1 @@
+"""Keyword spotting: the acoustic model, its scores and enrolled phrases."""

@@ -1,0 +1,83 @@
+"""A phrase's HMM from a few recordings: each state is a mean of the network's embeddings of speech sounds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from duomic import RATE
+from duomic.errors import DuomicError
+from duomic.recognition import ratemap, search
+from duomic.recognition.barker import viterbi_training
+from duomic.recognition.model import EMBEDDING, PAUSE, CommandModel, numbered
+from duomic.recognition.phrases import FRAMES
+from duomic.recognition.spotting import acoustic_model
+
+_AROUND = 30  # frames kept on each side of the speech
+_STEPS_PER_STATE = 2
+_ODD = 0.5  # likeness
+
+
+def take(x: np.ndarray) -> np.ndarray:
+    """The ratemap to store for one recording, (n,). The error completes a sentence about the file."""
+    power = ratemap.ratemap(np.pad(x, (0, RATE // 100)))
+    total = power.sum(axis=1)
+    if total.max() < 1e4 * ratemap.SILENCE or total.max() < 10 * np.quantile(total, 0.05):
+        raise DuomicError("holds no speech that stands out: record the phrase in a quiet room")
+    spoken = ratemap.spoken(power)
+    if not FRAMES[0] <= spoken.stop - spoken.start <= FRAMES[1] - 2 * _AROUND:
+        seconds = (spoken.stop - spoken.start) / 100
+        raise DuomicError(f"has {seconds:.1f} s of speech: say the phrase once in each file, in 0.1 to 4 s")
+    return power[max(spoken.start - _AROUND, 0) : spoken.stop + _AROUND]
+
+
+def embeddings(model: CommandModel, power: np.ndarray) -> np.ndarray:
+    """Unit vectors, (steps, EMBEDDING), for the speech in a take."""
+    assert model.network
+    out = acoustic_model.outputs(model.network, power)
+    classes, vectors = out[:, : model.states + 1], out[:, model.states + 1 :][:, :EMBEDDING]
+    spoken = ratemap.spoken(power)
+    steps = np.arange(
+        spoken.start // acoustic_model.STRIDE, min(-(-spoken.stop // acoustic_model.STRIDE), len(out))
+    )
+    heard = steps[
+        (classes[:, PAUSE] - viterbi_training.log_sum(classes))[steps] < np.log(0.5)
+    ]  # not an echo's tail
+    steps = np.arange(heard[0], heard[-1] + 1) if len(heard) > len(steps) / 3 else steps
+    return _unit(vectors[steps])
+
+
+def states(takes: Sequence[np.ndarray]) -> np.ndarray:
+    """Viterbi training on the takes' embeddings. Returns unit vectors, (states, EMBEDDING)."""
+    lengths = [len(vectors) for vectors in takes]
+    count = max(min(round(np.median(lengths) / _STEPS_PER_STATE), min(lengths)), 1)
+    lexicon = numbered({"phrase": count})
+    graph, everything = search.build(search.chain(["phrase"]), lexicon), np.concatenate(takes)
+    labels = [viterbi_training.stretched(lexicon["phrase"], length) for length in lengths]
+    for _ in range(5):
+        means = _unit(np.eye(count + 1, dtype=np.float32)[np.concatenate(labels)].T @ everything)
+        fits = (np.c_[np.full(len(vectors), -1e3), vectors @ means[1:].T] for vectors in takes)
+        labels = [path.states for fit in fits if (path := search.viterbi(graph, fit))]
+    return means[1:]
+
+
+def likeness(vectors: np.ndarray, means: np.ndarray) -> float:
+    """The mean cosine between a take's embeddings and a phrase's states, at their best alignment."""
+    vectors = vectors.repeat(-(-len(means) // len(vectors)), axis=0)
+    graph = search.build(search.chain(["phrase"]), numbered({"phrase": len(means)}))
+    path = search.viterbi(graph, np.c_[np.full(len(vectors), -1e3), vectors @ means.T])
+    return path.score / len(vectors) if path else 0.0
+
+
+def agreement(takes: Sequence[np.ndarray]) -> list[float]:
+    """The likeness of each take's embeddings to the phrase that the others make."""
+    return [likeness(one, states([*takes[:i], *takes[i + 1 :]])) for i, one in enumerate(takes)]
+
+
+def odd_takes(model: CommandModel, takes: Sequence[np.ndarray]) -> list[int]:
+    """Those that do not sound like the others."""
+    heard = [embeddings(model, power) for power in takes]
+    return [i for i, alike in enumerate(agreement(heard)) if alike < _ODD]
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + np.float32(1e-12))

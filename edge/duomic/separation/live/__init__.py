@@ -1,0 +1,1 @@
+"""The live cleaner: online EM and a post-filter, block by block."""

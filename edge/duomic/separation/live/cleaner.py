@@ -1,0 +1,146 @@
+"""The live cleaner."""
+
+import math
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from duomic import RATE
+from duomic.errors import DuomicError
+from duomic.separation import layout
+from duomic.separation.band_network import forget, load_network
+from duomic.separation.layout import DELAY, HOP, SHORT, SOUND_SPEED
+from duomic.separation.live.background_prior import load_known
+from duomic.separation.live.buffers import BOTH, INPUT, NONE, OUTPUT, new_state
+from duomic.separation.live.stream import stream
+from duomic.storage import modelfile
+
+# Wake-word detectors measure a voice against the steady floor before it, and do worse out of dead silence.
+COMFORT = 8e-4  # of the removed power: -31 dB
+LONGEST_HINT = 7 * 24 * 3600  # s
+_MICROPHONES = ("both", "first", "second", "identical", "none")
+_ANGLES = np.arange(-90, 91, 2)
+_BEARING_BINS = slice(16, 400)  # 250 Hz to 6 kHz
+
+
+class Cleaner:
+    """Takes two microphones at 16 kHz, and gives the voice without the background, `delay` samples late.
+
+    The output does not depend on how the input is cut into chunks. Use one Cleaner from one thread.
+
+    strength: from 0, the plain first microphone, to 1. It can be changed at any time.
+    post_filter: False leaves the closed form's linear filter alone, with no mask after it.
+    model: a network made by `duomic train --kind network`, in place of the shipped one.
+    background: a mixture model of a noise in the room, which joins the E-step.
+    spacing: metres between the microphones. Only `direction` depends on it.
+    """
+
+    delay = DELAY
+
+    def __init__(
+        self,
+        *,
+        strength: float = 1.0,
+        post_filter: bool = True,
+        model: Path | str | None = None,
+        background: Path | str | None = None,
+        spacing: float = 0.058,
+    ) -> None:
+        stored = modelfile.load(Path(model or modelfile.SHIPPED / "live.npz"), "network")
+        stored.require(**layout.network_settings("live"))
+        self._source_model = load_network(stored, layout.SOURCE_MODEL, "source.")
+        self._post = load_network(stored, layout.POST_FILTER, "post.")
+        self._post_filter, self._spacing, self._state = post_filter, spacing, new_state()
+        self.strength = strength
+        self.use_background(background)
+        self.reset()
+        self.process(np.zeros((0, 2), np.float32))  # compiles the kernels, or loads them from the cache
+
+    def reset(self) -> None:
+        """Forget everything heard, and both hints."""
+        self._state = new_state()
+        self._state["post_filter"] = self._post_filter
+        self._state["comfort_share"] = COMFORT * self._post_filter
+        self.strength = self._strength
+        forget(self._source_model)
+        forget(self._post)
+
+    def process(self, x: ArrayLike) -> np.ndarray:
+        """float32 (n, 2) in, the voice (n,) out, for any n."""
+        return self.split(x)[0]
+
+    def split(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """As `process`, but gives the voice and the background. At full strength they add up to the input."""
+        x = np.ascontiguousarray(x, np.float32)
+        if x.ndim != 2 or x.shape[1] != 2:
+            raise DuomicError(f"the cleaner takes two microphones, shaped (n, 2), not {x.shape}")
+        if not x.flags.writeable:  # or numba would compile everything again for it
+            x = x.copy()
+        out = np.empty((2, len(x)), np.float32)
+        stream(self._state, self._source_model, self._post, self._known, x, out)
+        return out[0], out[1]
+
+    def use_background(self, model: Path | str | None) -> None:
+        """Let a mixture model of the background join the E-step, or with None, leave it."""
+        self._known = load_known(model)
+        self._state["evidence"] = 0
+
+    def hint_tv(self, seconds: float) -> None:
+        """The TV is playing: for this much more audio, long-running speech becomes background. 0 ends it."""
+        self._state["tv_hint"] = _hops(seconds)
+
+    def hint_listening(self, seconds: float) -> None:
+        """The assistant is listening: for this much more audio, the talker keeps the floor. 0 ends it."""
+        self._state["listening_hint"] = _hops(seconds)
+
+    @property
+    def strength(self) -> float:
+        return self._strength
+
+    @strength.setter
+    def strength(self, strength: float) -> None:
+        if not 0 <= strength <= 1:
+            raise DuomicError(f"strength must be from 0 to 1, not {strength}")
+        self._strength = strength
+        self._state["leak"] = (1 - strength) ** 2  # so that 0.5 lowers the background by 12 dB at most
+
+    @property
+    def voice_present(self) -> bool:
+        """Whether the newest input holds the voice, or did a moment ago."""
+        return bool(self._state["presence"])
+
+    @property
+    def microphones(self) -> str:
+        """Which are in use: "both"; "first" or "second", the other being dead; "identical"; or "none"."""
+        return _MICROPHONES[self._state["microphones"]]
+
+    @property
+    def reduction_db(self) -> float:
+        """How far the sound was lowered in the last second that had no voice."""
+        loudness = self._state["loudness"]
+        return min(10 * math.log10((loudness[INPUT] + 1e-12) / (loudness[OUTPUT] + 1e-12)), 60.0)
+
+    @property
+    def direction(self) -> float | None:
+        """Degrees to the latest voice: -90 is the first microphone's side and 0 is ahead or behind.
+
+        None until there has been a voice, and with only one microphone.
+        """
+        bearing = self._state["bearing"][:, _BEARING_BINS]
+        if self._state["microphones"] not in (BOTH, NONE) or not bearing.any():
+            return None
+        return float(_ANGLES[np.argmax(self._steering @ bearing.ravel())])
+
+    @cached_property
+    def _steering(self) -> np.ndarray:
+        hertz = np.arange(SHORT)[_BEARING_BINS] * RATE / SHORT
+        phase = np.outer(-np.sin(np.radians(_ANGLES)) * self._spacing / SOUND_SPEED, 2 * np.pi * hertz)
+        return np.hstack([np.cos(phase), np.sin(phase)]).astype(np.float32)
+
+
+def _hops(seconds: float) -> int:
+    if not seconds >= 0:
+        raise DuomicError(f"a hint lasts 0 seconds or more, not {seconds}")
+    return math.ceil(min(seconds, LONGEST_HINT) * RATE / HOP)

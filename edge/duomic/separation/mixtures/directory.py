@@ -1,0 +1,135 @@
+"""The shipped source models and the user's own, and choosing among them (Attias, section 6)."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from duomic.dsp import stft
+from duomic.errors import DuomicError
+from duomic.separation.mixtures import mixture, temporal_features
+from duomic.separation.mixtures.mixture import Mixture
+from duomic.storage import modelfile
+
+KINDS = ("speech", "music", "noise")  # the shipped source models
+SYSTEM = Path("/var/lib/duomic/models")
+MARGIN = 0.12  # nats per bin by which a user's model must fit better than every shipped one
+
+
+def user_directory() -> Path:
+    """Where the user's models are: $DUOMIC_MODELS, the installed service's folder, or the user's own."""
+    if chosen := os.environ.get("DUOMIC_MODELS"):
+        return Path(chosen)
+    if os.access(SYSTEM, os.R_OK):
+        return SYSTEM
+    return Path(os.environ.get("XDG_DATA_HOME") or Path("~/.local/share").expanduser(), "duomic", "models")
+
+
+def user_models(directory: Path | None = None) -> list[Path]:
+    return sorted((directory or user_directory()).glob("[!.]*.npz"))
+
+
+def signature(directory: Path | None = None) -> tuple[tuple[Path, int, int], ...]:
+    """A cheap value that changes whenever a model is added, replaced or removed."""
+    found = []
+    for path in user_models(directory):
+        try:
+            status = path.stat()
+        except OSError:  # removed since it was listed
+            continue
+        found.append((path, status.st_mtime_ns, status.st_ino))
+    return tuple(found)
+
+
+def locate(name: str | Path, directory: Path | None = None) -> Path:
+    """The file of a model that is given by its name or its path."""
+    named = {path.stem: path for path in [*user_models(directory), *modelfile.SHIPPED.glob("*.npz")]}
+    if str(name) in named:
+        return named[str(name)]
+    if Path(name).suffix or Path(name).exists():
+        return Path(name)
+    raise DuomicError(f"there is no model named '{name}': `duomic models` lists them")
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: str
+    model: Mixture
+    kind: str  # the shipped model that the sound behaves most like
+    speech: float  # 0 if every moment behaves like speech, down to -4 if none does
+
+
+@dataclass(frozen=True)
+class Library:
+    """The models to choose from."""
+
+    shipped: dict[str, Mixture]
+    own: dict[str, Mixture] = field(default_factory=dict)
+    paths: dict[str, Path] = field(default_factory=dict)  # of `own`
+    problems: list[str] = field(default_factory=list)  # why a user's model was left out
+    only_own: bool = False
+
+    def votes(self, measured: np.ndarray) -> np.ndarray:
+        """(KINDS, windows): how far each window of traits is from being that kind."""
+        return temporal_features.votes(
+            [model.habits for model in self.shipped.values() if model.habits], measured
+        )
+
+    def fits(self, power: np.ndarray) -> np.ndarray:
+        """(own, M): how much better than any shipped model each of the user's explains each frame."""
+        shipped = np.max([model.fit(power) for model in self.shipped.values()], axis=0)
+        return np.array([model.fit(power) - shipped for model in self.own.values()])
+
+    def choose(self, power: np.ndarray) -> Choice:
+        """The model for one source, from its (M, K) power. Its louder moments count for more.
+
+        A user's model was learnt in this room, so its spectra can be trusted. The shipped ones were not,
+        and are told apart by their traits.
+        """
+        power = power[:: stft.OVERLAP] + np.float32(1e-6 * power.mean() + 1e-20)
+        sketches, loudness = temporal_features.sketch(power), power.mean(axis=1)
+        votes = np.zeros(len(KINDS))
+        if windows := temporal_features.windows(sketches):
+            measured = np.array([temporal_features.measure(sketches[window]) for window in windows])
+            votes = np.average(
+                self.votes(measured), axis=1, weights=[loudness[each].sum() for each in windows]
+            )
+        name = kind = KINDS[votes.argmax()]
+        model = self.shipped[kind]
+        if self.own:
+            fits = np.average(self.fits(power), axis=1, weights=loudness)
+            if self.only_own or fits.max() > MARGIN:
+                name, model = list(self.own.items())[fits.argmax()]
+        return Choice(name, model, kind, float(votes[0]))
+
+
+def library(directory: Path | None = None, only: Iterable[str | Path] = ()) -> Library:
+    """The shipped models and the directory's, or `only` those named."""
+    if paths := {path.stem: path for path in (locate(name, directory) for name in only)}:
+        return Library(
+            _shipped(), {name: Mixture.load(path) for name, path in paths.items()}, paths, only_own=True
+        )
+    return _library(signature(directory))
+
+
+@lru_cache(maxsize=1)
+def _shipped() -> dict[str, Mixture]:
+    return {kind: Mixture.load(modelfile.SHIPPED / f"{kind}.npz") for kind in KINDS}
+
+
+@lru_cache(maxsize=1)
+def _library(files: tuple[tuple[Path, int, int], ...]) -> Library:
+    found = Library(_shipped())
+    for path, *_ in files:
+        try:
+            if modelfile.load(path).kind not in mixture.KINDS:
+                continue
+            if path.stem in (*KINDS, "quiet"):
+                raise DuomicError(f"model {path} has a name that duomic uses itself: rename it")
+            found.own[path.stem], found.paths[path.stem] = Mixture.load(path), path
+        except DuomicError as error:
+            found.problems.append(str(error))
+    return found

@@ -1,0 +1,1 @@
+"""Batch EM over a whole recording, for any number of microphones."""

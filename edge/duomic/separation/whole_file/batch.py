@@ -1,0 +1,175 @@
+"""Whole-file separation (Attias, section 4): learn one unmixing for a recording, then apply it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from duomic import RATE
+from duomic.dsp import stft
+from duomic.dsp.samples import RATES, Meter, finite, resampled, skipping
+from duomic.errors import DuomicError
+from duomic.separation.mixtures.directory import Library, library
+from duomic.separation.whole_file import excerpts, voice
+from duomic.separation.whole_file.alignment import align
+from duomic.separation.whole_file.neural_model import Rich
+from duomic.separation.whole_file.noise import NoisyMixing
+from duomic.separation.whole_file.source_models import Bands, Level, Paper, SourceModel, Trained
+from duomic.separation.whole_file.unmixing import Unmixing, identity, product
+
+CHANNELS = (2, 8)  # least and most
+METHODS = ("default", "paper")
+_BLOCK = 1 << 16  # samples
+
+
+@dataclass(frozen=True)
+class Stage:
+    model: SourceModel
+    iterations: int
+    align: bool = False  # afterwards, mend bands in which sources are swapped
+    gradient: bool = False  # equation 12 in place of the closed form
+
+
+def schedule(method: str, models: Library, channels: int) -> list[Stage]:
+    """EM finds the nearest optimum, so the default goes from the crudest source model to the richest."""
+    if method == "paper":
+        # It names no starting G, so one blind step gives one. Models are chosen again once the sources part.
+        papers = [Stage(Paper(models), iterations, gradient=channels > 2) for iterations in (10, 20)]
+        return [Stage(Level(0.5), 1), *papers]
+    last = [Stage(Trained(models), 5)]
+    if channels == 2:  # what the network was trained for
+        last = [Stage(Trained(models), 3), Stage(Rich(), 2)]
+    return [
+        Stage(Level(0.5), channels + 1),
+        Stage(Level(1), min(2 * channels - 1, 8), align=True),
+        Stage(Bands(8), 3, align=True),
+        *last,
+    ]
+
+
+def iterate(unmixing: Unmixing, stage: Stage, power: np.ndarray) -> None:
+    """One EM iteration. `power` is (N, M, K) scratch; outputs past the first N are steady noise."""
+    count, _, bins = unmixing.frames.shape
+    precisions = stage.model.precisions(unmixing.powers(power), unmixing.gains()[: len(power)])
+    correlations = unmixing.correlations(precisions)
+    if len(power) < count:  # a constant weight on whitened frames gives the identity
+        correlations = np.concatenate([correlations, [identity(count, bins)] * (count - len(power))])
+    (unmixing.climb if stage.gradient else unmixing.maximise)(correlations)
+
+
+def outputs_for(sources: int | None, channels: int) -> int:
+    if sources is not None and sources < 1:
+        raise DuomicError(f"the number of sources must be at least 1, not {sources}")
+    return min(sources or channels, channels)
+
+
+class Separator:
+    """The separation of one recording, learnt from a stream of (n, channels) blocks in bounded memory."""
+
+    def __init__(
+        self,
+        blocks: Iterable[np.ndarray],
+        rate: float,
+        channels: int,
+        *,
+        sources: int | None = None,
+        method: str = "default",
+        models: Iterable[str | Path] = (),
+    ) -> None:
+        if method not in METHODS:
+            raise DuomicError(f"there is no method '{method}': choose {' or '.join(METHODS)}")
+        self.library = library(only=models)
+        self.rate, self.channels, self.outputs = rate, channels, outputs_for(sources, channels)
+        # Resampling straight to 16 kHz would lose what lies between 7.3 and 8 kHz.
+        self._density = density = 1 if rate <= RATE else 2
+        heard = self._sample = excerpts.take(
+            resampled(blocks, rate, density * RATE, channels), channels, density
+        )
+        self.microphones = heard.channels  # those that were neither dead nor copies
+        self.names = ["unseparated", *["silent"] * (self.outputs - 1)]  # then of each output's model
+        self._noisy: NoisyMixing | None = None
+        self._filters = np.zeros((self.outputs, max(len(heard.channels), 1), stft.BINS), np.complex64)
+        self._filters[0, 0] = 1  # whatever cannot be separated is passed through
+        if heard.frames is not None:
+            self._learn(heard.frames, sources, method)
+
+    def _learn(self, frames: np.ndarray, sources: int | None, method: str) -> None:
+        count, length, bins = frames.shape
+        modelled = min(max(sources or count, 2), count)  # even a lone voice has to be picked from two
+        unmixing, power = Unmixing(frames), np.empty((modelled, length, bins), np.float32)
+        for stage in schedule(method, self.library, count):
+            for _ in range(stage.iterations):
+                iterate(unmixing, stage, power)
+            if stage.align:
+                unmixing.reorder(align(unmixing.mixing, modelled))
+
+        unmixing.powers(power)
+        power *= unmixing.gains()[:modelled, None]
+        choices = [self.library.choose(source) for source in power]
+        order = voice.order(power, choices)[: self.outputs]
+        self.names[: len(order)] = [choices[i].name for i in order]
+        shares = identity(modelled, bins) if method == "paper" else voice.bass_shares(power, choices)
+        del power
+        if sources:
+            rest = [i for i in range(count) if i not in order]
+            unmixing.reorder(np.repeat(np.array(order + rest)[:, None], bins, axis=1))
+            self._noisy = NoisyMixing(unmixing, len(order), Trained(self.library))
+            self._shares = shares[order][:, order].astype(np.complex64)
+        else:
+            rows = unmixing.unmixing() * unmixing.mixing[0, :, None]  # as the first microphone hears them
+            self._filters[: len(order), :, :bins] = product(shares[order].astype(np.complex64), rows)
+
+    def apply(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """The same stream again in, and (n, outputs) blocks out: aligned, as long, and at the same rate."""
+        source = Meter(block - self._sample.offset for block in blocks)
+        density = self._density
+        sound = resampled(source, self.rate, density * RATE, self.channels)
+        pieces = stft.stretches(sound, excerpts.STRETCH, density=density)
+        sound = skipping(stft.overlap_add(map(self._sources, pieces), density=density), density * stft.LEAD)
+        return source.as_long(resampled(sound, density * RATE, self.rate, self.outputs))
+
+    def _sources(self, piece: np.ndarray) -> np.ndarray:
+        frames = stft.spectra(piece.T[self.microphones or [0]].T, density=self._density)
+        out = product(self._filters, frames)
+        if self._noisy:
+            count, _, bins = self._shares.shape
+            sources = self._noisy.sources(frames[:, :, :bins] / self._sample.scale)
+            out[:count, :, :bins] = product(self._shares * self._sample.scale, sources)
+        return out
+
+
+def separate(
+    x: np.ndarray,
+    rate: float,
+    *,
+    sources: int | None = None,
+    method: str = "default",
+    models: Iterable[str | Path] = (),
+) -> np.ndarray:
+    """Split (n, L) microphones into (n, L) float32 sources, voice first, as the first microphone hears them.
+
+    sources: how many there are. Everything else is then taken for noise and removed, and the result has
+        that many columns, or L if that is fewer.
+    method: "paper" runs Attias's algorithm as printed.
+    models: names or files of the source models to choose from, in place of all that are installed.
+    """
+    x = np.asarray(x)
+    if x.ndim != 2 or not CHANNELS[0] <= x.shape[1] <= CHANNELS[1] or x.dtype.kind not in "fiu":
+        raise DuomicError(
+            f"separate needs real (samples, channels), 2 to 8 channels, not {x.dtype} {x.shape}"
+        )
+    if not RATES[0] <= rate <= RATES[1]:
+        raise DuomicError(f"the rate must be {RATES[0]} to {RATES[1]} Hz, not {rate}")
+
+    def blocks() -> Iterator[np.ndarray]:
+        return (
+            finite(x[at : at + _BLOCK]).astype(np.float32, copy=False) for at in range(0, len(x) + 1, _BLOCK)
+        )
+
+    separator = Separator(blocks(), rate, x.shape[1], sources=sources, method=method, models=models)
+    out, at = np.empty((len(x), separator.outputs), np.float32), 0
+    for block in separator.apply(blocks()):
+        out[at : at + len(block)] = block
+        at += len(block)
+    return out

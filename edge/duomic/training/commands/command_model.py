@@ -1,0 +1,115 @@
+"""Makes a command model from recordings: HMMs on clean speech, then, if asked, the network."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from duomic import RATE
+from duomic.errors import DuomicError
+from duomic.recognition import ratemap
+from duomic.recognition.barker import viterbi_training
+from duomic.recognition.grammar import Grammar
+from duomic.recognition.model import PAUSE, CommandModel
+from duomic.storage import audio
+from duomic.training.commands import augmentation, forced_alignment
+from duomic.training.commands.augmentation import Clip
+from duomic.training.commands.transcripts import UNKNOWN, Entry
+
+MAX_WORDS = 300
+_MAX_SECONDS = 60  # of one transcribed recording
+
+
+@dataclass(frozen=True)
+class NetworkPlan:
+    talk: Sequence[Entry]
+    noise: Sequence[Entry]
+    two_talkers: bool
+    minutes: float
+    steps: int
+    hours: float  # of simulated sound
+    seed: int
+
+
+def train(entries: Sequence[Entry], grammar: str | None, plan: NetworkPlan | None) -> CommandModel:
+    """Without a grammar, the model's default is each transcript, or each word, as a phrase."""
+    for entry in entries:
+        if not entry.words or any(set(word) & set("()[]{}|=#") for word in entry.words):
+            raise DuomicError(f"{entry.path} has no plain transcript: put its words in a .txt file beside it")
+    known = [entry for entry in entries if entry.words != UNKNOWN]
+    vocabulary = {word for entry in known for word in entry.words}
+    if not 0 < len(vocabulary) <= MAX_WORDS:
+        raise DuomicError(
+            f"the transcripts have {len(vocabulary)} different words; a model holds 1 to {MAX_WORDS}"
+        )
+    grammar = grammar or "\n".join(sorted({" ".join(entry.words) for entry in known}))
+    Grammar.parse(grammar, vocabulary)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        sounds, powers = _read(known, pool.map, _MAX_SECONDS)
+        for entry, power in zip(known, powers, strict=True):
+            if len(power) < 10 * len(entry.words) or power.max() < 100 * ratemap.SILENCE:
+                raise DuomicError(f"{entry.path} is silent, or too short for its transcript")
+        lexicon, mixtures, paths = viterbi_training.fit_words(powers, [entry.words for entry in known])
+        model = CommandModel(lexicon, mixtures, grammar)
+        if not plan:
+            return model
+        clips = [Clip.of(x, p, path.states) for x, p, path in zip(sounds, powers, paths, strict=True) if path]
+        unknown = [entry for entry in entries if entry.words == UNKNOWN]
+        recorded = _record(model, clips, unknown, plan, pool.map)
+    from duomic.training.commands import acoustic_training
+
+    settings = model.states, plan.two_talkers, plan.minutes, plan.steps, plan.seed
+    return replace(model, network=acoustic_training.train(acoustic_training.Tapes(*recorded), *settings))
+
+
+def _read(entries: Sequence[Entry], each: Callable, limit: float | None = None) -> tuple[list, list]:
+    sounds = list(each(lambda entry: audio.read_mono(entry.path, max_seconds=limit), entries))
+    return sounds, list(each(ratemap.ratemap, sounds))
+
+
+def _backgrounds(entries: Sequence[Entry], each: Callable) -> list[Clip]:
+    return [Clip.of(x, power) for x, power in zip(*_read(entries, each), strict=True) if len(power)]
+
+
+def _record(
+    model: CommandModel, clips: list[Clip], unknown: list[Entry], plan: NetworkPlan, each: Callable
+) -> list[augmentation.Tape]:
+    """Tapes of the words, of other talk, of noise and of hiss."""
+    if plan.two_talkers:
+        words, speeds, rooms = augmentation.sentences(clips, model.lexicon), 0.035, 0.45
+        talk = _backgrounds(plan.talk[:: 1 + len(plan.talk) // 1200], each)
+    else:
+        other = model.states
+        transcribed = [entry for entry in plan.talk if len(entry.words) > 1]
+        if not transcribed:
+            raise DuomicError(
+                "--talk needs sentences with transcripts: put each in a .txt file beside its sound"
+            )
+        sounds, powers = _read(transcribed, each, _MAX_SECONDS)
+        found = forced_alignment.align(powers, [entry.words for entry in transcribed], each)
+        aligned = [
+            (augmentation.talk_clip(x, power, alignment, model.lexicon, other), alignment)
+            for x, power, alignment in zip(sounds, powers, found, strict=True)
+            if alignment
+        ]
+        strangers = []
+        for x, power in zip(*_read(unknown, each), strict=True):
+            strangers.append(Clip.of(x, power, PAUSE))
+            strangers[-1].labels[ratemap.spoken(power), 0] = other
+        words, speeds, rooms = (
+            augmentation.commands(clips, strangers, aligned, model.lexicon, other),
+            0.14,
+            0.65,
+        )
+        talk = [clip for clip, _ in aligned for _ in range(1 + len(clip.labels) // 800)]
+    white = np.random.default_rng(plan.seed).standard_normal(20 * RATE, np.float32)
+    seconds = plan.hours * 3600
+    jobs = (
+        (words, 0.5 * seconds, speeds, rooms),
+        (augmentation.stretches(talk), 0.38 * seconds, 0.14, rooms),
+        (augmentation.stretches(_backgrounds(plan.noise, each)), 0.12 * seconds, 0.3, rooms),
+        (augmentation.stretches([Clip.of(white, ratemap.ratemap(white))]), 30, 0.0, 0.0),
+    )
+    return [augmentation.record(*job, 4 * plan.seed + index, each) for index, job in enumerate(jobs)]

@@ -1,0 +1,1 @@
+"""Training the separators' networks on simulated scenes."""
