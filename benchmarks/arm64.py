@@ -22,9 +22,9 @@ from duomic.kernels.jit import kernel
 from duomic.separation.band_network import infer
 from duomic.separation.closed_form import closed_form
 from duomic.separation.layout import BLOCK
-from duomic.separation.live.em import _accumulate, _observe
+from duomic.separation.live.em import accumulate, observe
 from duomic.separation.live.post_filter import post_filter
-from duomic.separation.live.stream import _analyse
+from duomic.separation.live.stream import analyse
 
 HERE = Path(__file__).resolve().parent
 SECONDS = 8
@@ -35,17 +35,17 @@ def stage(number, state, source_model, post):
     """One kernel of the cleaner, called from compiled code as the cleaner calls it."""
     s, source = state[()], source_model[()]
     if number == 0:
-        _observe(s, source.features[1:-1])
+        observe(s, source.features[1:-1])
     elif number == 1:
         infer(source)
     elif number == 2:
-        _accumulate(s, source.outputs[:])
+        accumulate(s, source.outputs[:])
     elif number == 3:
         closed_form(s.background[:], s.primed[:], s.softness[:], s.projector[:])
     elif number == 4:
         post_filter(s, source, post[()])
     else:
-        _analyse(s)
+        analyse(s)
 
 
 def stages(cleaner, x):

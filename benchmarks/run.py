@@ -3,11 +3,10 @@
 import argparse
 from pathlib import Path
 
+import live
 import sizes
 import source_models
 import whole_file
-
-import live
 
 
 def main():

@@ -27,14 +27,17 @@ def restored(model, name):
 def test_the_numba_cleaner_matches_the_trained_one_over_a_minute():
     import torch
 
-    from duomic.training.separation.cleaner import LEAD, Carry, LiveModel
+    from duomic.training.separation.cleaner import HISTORY, Carry, LiveModel
 
     mix = scenes.scene("tv", seconds=64, seed=5).mix
-    model, sound = restored(LiveModel(), "live.npz"), torch.tensor(np.pad(mix.T, ((0, 0), (LEAD, 0))))[None]
+    model, sound = (
+        restored(LiveModel(), "live.npz"),
+        torch.tensor(np.pad(mix.T, ((0, 0), (HISTORY, 0))))[None],
+    )
     hints = torch.zeros(len(mix) // 512, 1, 2)
     with torch.no_grad():
         outputs = (
-            model.replay(sound, hints, model.listen(sound, hints), Carry())[0].outputs[0, :, 512:].numpy()
+            model.replay(sound, hints, model.rollout(sound, hints), Carry())[0].sound[0, :, 512:].numpy()
         )
     for trained, post_filter in zip(outputs, (True, False), strict=True):
         cleaner = Cleaner(post_filter=post_filter)
@@ -74,9 +77,9 @@ def corpus(tmp_path_factory):
 def test_training_repeats_from_a_seed_and_resumes(corpus, tmp_path, monkeypatch):
     from duomic.training.separation import live_task
 
-    monkeypatch.setattr(live_task, "STRETCH", 20)
-    monkeypatch.setattr(live_task.LiveLessons, "batches", 1)
-    monkeypatch.setattr(live_task.LiveLessons, "steps", 12)
+    monkeypatch.setattr(live_task, "SEGMENT_BLOCKS", 20)
+    monkeypatch.setattr(live_task.LiveTask, "batches", 1)
+    monkeypatch.setattr(live_task.LiveTask, "steps", 12)
 
     def train(name, *more):
         command = ["train", str(corpus), "--kind", "network", "--steps", "24", "--batch", "1"]

@@ -29,12 +29,12 @@ def run(args: argparse.Namespace) -> None:
     from duomic.separation.layout import INT8_LAYERS, network_settings
     from duomic.storage import modelfile
     from duomic.training.loop import fit
-    from duomic.training.separation.live_task import LiveLessons
-    from duomic.training.separation.whole_file_task import WholeFileLessons
+    from duomic.training.separation.live_task import LiveTask
+    from duomic.training.separation.whole_file_task import WholeFileTask
 
     checkpoint = args.out.with_suffix(".checkpoint")
     model, done = fit(
-        LiveLessons if args.purpose == "live" else WholeFileLessons,
+        LiveTask if args.purpose == "live" else WholeFileTask,
         args.inputs[0],
         checkpoint,
         steps=args.steps,

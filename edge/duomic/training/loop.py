@@ -18,12 +18,12 @@ from duomic.storage.files import replacing
 from duomic.training.sounds import Sounds
 
 LEARNING_RATE = 3e-3  # for a batch of 48
-WORTH_FUSING = 500  # steps: compiling takes a minute
-WARM_UP = 60  # steps
-COOLING = 0.45  # the last part of training, over which the learning rate falls to nothing
+MIN_STEPS_TO_COMPILE = 500  # compiling takes a minute
+WARM_UP_STEPS = 60
+DECAY_SHARE = 0.45  # the last part of training, over which the learning rate falls linearly to 0
 
 
-class Lessons(Protocol):
+class Task(Protocol):
     """A model, the examples that it learns from, and its losses."""
 
     name: str
@@ -47,7 +47,7 @@ class _Examples:
 
 
 def _optimisers(model: Any) -> list[Any]:
-    """Muon for the hidden matrices, and Adam for biases and the layers that touch the outside."""
+    """Muon for the hidden matrices, and Adam for biases and the output layers."""
     hidden: list[Tensor] = []
     rest: list[Tensor] = []
     for name, values in model.named_parameters():
@@ -80,7 +80,7 @@ def _rounds(examples: _Examples, numbers: range, size: int, device: str) -> Iter
 
 
 def fit(
-    make: Callable[[], Lessons],
+    make: Callable[[], Task],
     corpus: Path,
     checkpoint: Path,
     *,
@@ -93,10 +93,10 @@ def fit(
     deadline = time.monotonic() + 60 * (minutes or np.inf)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(seed)
-    lessons = make()
-    model = lessons.model.to(device)
+    task = make()
+    model = task.model.to(device)
     parts, done = [model, *_optimisers(model)], 0
-    run = {"network": lessons.name, "seed": seed, "batch": batch}
+    run = {"network": task.name, "seed": seed, "batch": batch}
     if checkpoint.exists():
         try:
             saved = torch.load(checkpoint, map_location=device)
@@ -110,27 +110,25 @@ def fit(
         except (EOFError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
             raise DuomicError(f"{checkpoint} is damaged: remove it to start again") from error
     torch.set_float32_matmul_precision("high" if device == "cuda" else "medium")
-    if steps - done >= WORTH_FUSING:
-        lessons.fuse()
+    if steps - done >= MIN_STEPS_TO_COMPILE:
+        task.fuse()
     torch.set_flush_denormal(True)
     peak = LEARNING_RATE * (batch / 48) ** 0.25
 
-    numbers = range(done // lessons.steps, -(-steps // lessons.steps))
-    steps = numbers.stop * lessons.steps
-    rounds = _rounds(
-        _Examples(lessons.example, Sounds(corpus), seed), numbers, batch * lessons.batches, device
-    )
+    numbers = range(done // task.steps, -(-steps // task.steps))
+    steps = numbers.stop * task.steps
+    rounds = _rounds(_Examples(task.example, Sounds(corpus), seed), numbers, batch * task.batches, device)
     with tqdm(total=steps, initial=done, unit="step", mininterval=2) as progress:
         for examples in rounds:
             history = []
-            for losses in lessons.losses(examples):
-                rate = peak * min((done + 1) / WARM_UP, 1, (steps - done) / (COOLING * steps))
+            for losses in task.losses(examples):
+                rate = peak * min((done + 1) / WARM_UP_STEPS, 1, (steps - done) / (DECAY_SHARE * steps))
                 history.append(torch.stack(list(losses.values())))
                 _step(model, parts[1:], history[-1].sum(), rate)
                 history[-1], done = history[-1].detach(), done + 1
             means = torch.stack(history).nanmean(0).tolist()
             progress.set_postfix(dict(zip(losses, means, strict=True)), refresh=False)
-            progress.update(lessons.steps)
+            progress.update(task.steps)
             with replacing(checkpoint) as scratch:
                 torch.save(
                     {"run": run, "done": done, "parts": [part.state_dict() for part in parts]}, scratch

@@ -9,7 +9,7 @@ import re
 import numpy as np
 from duomic import Cleaner
 from duomic.kernels.jit import kernel
-from duomic.separation import stream
+from duomic.separation.live import stream
 
 def wide(function):
     # Arithmetic and conversions. numba's reshape compares two sizes as doubles, which touches no sound.

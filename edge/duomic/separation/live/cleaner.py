@@ -9,20 +9,21 @@ from numpy.typing import ArrayLike
 
 from duomic import RATE
 from duomic.errors import DuomicError
-from duomic.separation import layout
 from duomic.separation.band_network import forget, load_network
-from duomic.separation.layout import DELAY, HOP, SHORT, SOUND_SPEED
-from duomic.separation.live.background_prior import load_known
-from duomic.separation.live.buffers import BOTH, INPUT, NONE, OUTPUT, new_state
+from duomic.separation.layout import SOUND_SPEED, network_settings
+from duomic.separation.live.background_prior import load_prior
+from duomic.separation.live.buffers import BOTH, NONE, POWER, new_state
+from duomic.separation.live.features import POST_FILTER, SOURCE_MODEL
+from duomic.separation.live.framing import DELAY, HOP, SHORT
 from duomic.separation.live.stream import stream
 from duomic.storage import modelfile
 
 # Wake-word detectors measure a voice against the steady floor before it, and do worse out of dead silence.
-COMFORT = 8e-4  # of the removed power: -31 dB
-LONGEST_HINT = 7 * 24 * 3600  # s
+COMFORT_SHARE = 8e-4  # of the removed power: -31 dB
+MAX_HINT_S = 7 * 24 * 3600
 _MICROPHONES = ("both", "first", "second", "identical", "none")
-_ANGLES = np.arange(-90, 91, 2)
-_BEARING_BINS = slice(16, 400)  # 250 Hz to 6 kHz
+_DEGREES = np.arange(-90, 91, 2)
+_DIRECTION_BINS = slice(16, 400)  # 250 Hz to 6 kHz
 
 
 class Cleaner:
@@ -49,9 +50,9 @@ class Cleaner:
         spacing: float = 0.058,
     ) -> None:
         stored = modelfile.load(Path(model or modelfile.SHIPPED / "live.npz"), "network")
-        stored.require(**layout.network_settings("live"))
-        self._source_model = load_network(stored, layout.SOURCE_MODEL, "source.")
-        self._post = load_network(stored, layout.POST_FILTER, "post.")
+        stored.require(**network_settings("live"))
+        self._source_model = load_network(stored, SOURCE_MODEL, "source.")
+        self._post = load_network(stored, POST_FILTER, "post.")
         self._post_filter, self._spacing, self._state = post_filter, spacing, new_state()
         self.strength = strength
         self.use_background(background)
@@ -62,7 +63,7 @@ class Cleaner:
         """Forget everything heard, and both hints."""
         self._state = new_state()
         self._state["post_filter"] = self._post_filter
-        self._state["comfort_share"] = COMFORT * self._post_filter
+        self._state["comfort_share"] = COMFORT_SHARE * self._post_filter
         self.strength = self._strength
         forget(self._source_model)
         forget(self._post)
@@ -79,21 +80,25 @@ class Cleaner:
         if not x.flags.writeable:  # or numba would compile everything again for it
             x = x.copy()
         out = np.empty((2, len(x)), np.float32)
-        stream(self._state, self._source_model, self._post, self._known, x, out)
+        stream(self._state, self._source_model, self._post, self._prior, x, out)
         return out[0], out[1]
 
     def use_background(self, model: Path | str | None) -> None:
         """Let a mixture model of the background join the E-step, or with None, leave it."""
-        self._known = load_known(model)
-        self._state["evidence"] = 0
+        self._prior = load_prior(model)
+        self._state["prior_odds"] = 0
 
     def hint_tv(self, seconds: float) -> None:
         """The TV is playing: for this much more audio, long-running speech becomes background. 0 ends it."""
-        self._state["tv_hint"] = _hops(seconds)
+        self._state["tv_hint_hops"] = _hops(seconds)
 
     def hint_listening(self, seconds: float) -> None:
         """The assistant is listening: for this much more audio, the talker keeps the floor. 0 ends it."""
-        self._state["listening_hint"] = _hops(seconds)
+        self._state["listening_hint_hops"] = _hops(seconds)
+
+    def forget_direction(self) -> None:
+        """`direction` is None until a voice is heard again."""
+        self._state["voice_cross"] = 0
 
     @property
     def strength(self) -> float:
@@ -104,12 +109,12 @@ class Cleaner:
         if not 0 <= strength <= 1:
             raise DuomicError(f"strength must be from 0 to 1, not {strength}")
         self._strength = strength
-        self._state["leak"] = (1 - strength) ** 2  # so that 0.5 lowers the background by 12 dB at most
+        self._state["dry_share"] = (1 - strength) ** 2  # so that 0.5 lowers the background by 12 dB at most
 
     @property
     def voice_present(self) -> bool:
         """Whether the newest input holds the voice, or did a moment ago."""
-        return bool(self._state["presence"])
+        return bool(self._state["presence_hops"])
 
     @property
     def microphones(self) -> str:
@@ -119,8 +124,8 @@ class Cleaner:
     @property
     def reduction_db(self) -> float:
         """How far the sound was lowered in the last second that had no voice."""
-        loudness = self._state["loudness"]
-        return min(10 * math.log10((loudness[INPUT] + 1e-12) / (loudness[OUTPUT] + 1e-12)), 60.0)
+        mean = self._state["mean_power"]
+        return min(10 * math.log10((mean[POWER.input] + 1e-12) / (mean[POWER.output] + 1e-12)), 60.0)
 
     @property
     def direction(self) -> float | None:
@@ -128,19 +133,19 @@ class Cleaner:
 
         None until there has been a voice, and with only one microphone.
         """
-        bearing = self._state["bearing"][:, _BEARING_BINS]
-        if self._state["microphones"] not in (BOTH, NONE) or not bearing.any():
+        cross = self._state["voice_cross"][:, _DIRECTION_BINS]
+        if self._state["microphones"] not in (BOTH, NONE) or not cross.any():
             return None
-        return float(_ANGLES[np.argmax(self._steering @ bearing.ravel())])
+        return float(_DEGREES[np.argmax(self._steering @ cross.ravel())])
 
     @cached_property
     def _steering(self) -> np.ndarray:
-        hertz = np.arange(SHORT)[_BEARING_BINS] * RATE / SHORT
-        phase = np.outer(-np.sin(np.radians(_ANGLES)) * self._spacing / SOUND_SPEED, 2 * np.pi * hertz)
+        hertz = np.arange(SHORT)[_DIRECTION_BINS] * RATE / SHORT
+        phase = np.outer(-np.sin(np.radians(_DEGREES)) * self._spacing / SOUND_SPEED, 2 * np.pi * hertz)
         return np.hstack([np.cos(phase), np.sin(phase)]).astype(np.float32)
 
 
 def _hops(seconds: float) -> int:
     if not seconds >= 0:
         raise DuomicError(f"a hint lasts 0 seconds or more, not {seconds}")
-    return math.ceil(min(seconds, LONGEST_HINT) * RATE / HOP)
+    return math.ceil(min(seconds, MAX_HINT_S) * RATE / HOP)

@@ -1,72 +1,20 @@
 """The live cleaner's signal path: samples in, hop by hop through the EM step and post-filter, samples out."""
 
-from typing import Any
-
 import numpy as np
 from rocket_fft import c2c, c2r, r2c
 
 from duomic.kernels.jit import f32, inlined, ir_inlined, kernel
 from duomic.separation.band_network import Network, pool
-from duomic.separation.layout import (
-    BINS,
-    FRAME,
-    HOP,
-    SHORT,
-    SHORT_BINS,
-    SHORT_WINDOW,
-    SYNTHESIS,
-    TINY,
-    WINDOW,
-)
-from duomic.separation.live.background_prior import Known, weigh_known
-from duomic.separation.live.buffers import BOTH, FIRST, IDENTICAL, INPUT, NONE, OUTPUT, SECOND
+from duomic.separation.layout import BINS, FRAME, TINY
+from duomic.separation.live.background_prior import BackgroundPrior, apply_prior
+from duomic.separation.live.buffers import NONE, POWER, SECOND, SMOOTHING_HOPS, State
 from duomic.separation.live.em import em_step, estimate, power
+from duomic.separation.live.framing import HOP, SHORT, SHORT_BINS, SHORT_WINDOW, SYNTHESIS, WINDOW
+from duomic.separation.live.microphones import append_hop
 from duomic.separation.live.post_filter import post_filter
 
-LOUDEST = 1e5  # a sample beyond this is damage, like NaN, and counts as 0
-_MEMORY = 32  # hops over which DC and loudness are averaged: 1 s
-_DEAD, _ALIVE = 10**-2.5, 10**-1.2  # a microphone this far below the other is dropped; is taken back
-_SAME = 1e-5  # the difference of real microphones is never this far below them
-_ALONG, _ROWS = np.array([0]), np.array([1])  # axes
-
-
-@kernel
-def _admit(s: Any, resuming: bool) -> None:
-    """Move a full hop from `incoming` into the history, without its DC and without a dead microphone."""
-    x = s.incoming
-    sum1 = sum2 = f32(0)
-    for i in range(HOP):
-        sum1 += x[0, i]
-        sum2 += x[1, i]
-    offset1 = offset2 = f32(0)
-    if s.silent == 0:
-        s.settled = min(s.settled + 1, _MEMORY)
-        s.offset[0] += (sum1 / f32(HOP) + f32(1e-18) - s.offset[0]) / f32(s.settled)
-        s.offset[1] += (sum2 / f32(HOP) + f32(1e-18) - s.offset[1]) / f32(s.settled)
-        offset1, offset2 = s.offset[0], s.offset[1]
-        first = second = difference = f32(TINY)
-        for i in range(HOP):
-            a, b = x[0, i] - sum1 / f32(HOP), x[1, i] - sum2 / f32(HOP)
-            first, second, difference = first + a * a, second + b * b, difference + (a - b) * (a - b)
-        mean = s.loudness
-        mean[0] += (first - mean[0]) / f32(_MEMORY)
-        mean[1] += (second - mean[1]) / f32(_MEMORY)
-        mean[2] += (difference - mean[2]) / f32(_MEMORY)
-        if mean[1] < mean[0] * f32(_ALIVE if s.microphones == FIRST else _DEAD):
-            s.microphones = FIRST
-        elif mean[0] < mean[1] * f32(_ALIVE if s.microphones == SECOND else _DEAD):
-            s.microphones = SECOND
-        else:
-            s.microphones = IDENTICAL if mean[2] < mean[0] * f32(_SAME) else BOTH
-
-    for row in range(0 if resuming else 2):  # after silence, the hop takes the place of its zeros
-        for i in range(FRAME - HOP):
-            s.history[row, i] = s.history[row, i + HOP]
-    use_second, use_first = s.microphones == SECOND, s.microphones == FIRST
-    for i in range(HOP):
-        a, b = x[0, i] - offset1, x[1, i] - offset2
-        s.history[0, FRAME - HOP + i] = b if use_second else a
-        s.history[1, FRAME - HOP + i] = a if use_first else b
+MAX_SAMPLE = 1e5  # a sample beyond this is corrupt, like NaN, and counts as 0
+_AXIS_0, _AXIS_1 = np.array([0]), np.array([1])
 
 
 @inlined
@@ -79,14 +27,14 @@ def _noise(index: int) -> f32:
 
 
 @kernel
-def _analyse(s: Any) -> None:
+def analyse(s: State) -> None:
     """From the history to `spectra`. One complex transform is twice as fast as two real ones."""
     for i in range(FRAME):
         s.pair[i] = complex(s.history[0, i] * WINDOW[i], s.history[1, i] * WINDOW[i])
     for i in range(SHORT):
         both = s.pair[FRAME - SHORT + i]
         s.shorts[0, i], s.shorts[1, i] = both.real * SHORT_WINDOW[i], both.imag * SHORT_WINDOW[i]
-    c2c(s.pair[:FRAME], s.pair[:FRAME], _ALONG, True, f32(0.5), 1)
+    c2c(s.pair[:FRAME], s.pair[:FRAME], _AXIS_0, True, f32(0.5), 1)
     s.pair[FRAME] = s.pair[0]
     for k in range(BINS + 1):
         up, down = s.pair[k], s.pair[FRAME - k]
@@ -95,85 +43,87 @@ def _analyse(s: Any) -> None:
 
 
 @ir_inlined
-def _clean(s: Any, source_model: Network, post: Network, known: Known) -> None:
+def _clean(s: State, source_model: Network, post: Network, prior: BackgroundPrior) -> None:
     """From the history to the next hop of `cleaned`."""
-    _analyse(s)
-    if s.phase == 0 and s.silent == 0:
+    analyse(s)
+    if s.phase == 0 and s.silent_hops == 0:
         for i in range(SHORT):
             at = FRAME - SHORT + i
             s.shorts[2, i] = s.history[0, at - HOP] * WINDOW[at] * SHORT_WINDOW[i]
-        r2c(s.shorts[:], s.short_spectra[:], _ROWS, True, f32(1), 1)
+        r2c(s.shorts[:], s.short_spectra[:], _AXIS_1, True, f32(1), 1)
         for k in range(SHORT_BINS):
-            s.rows[0, k], s.rows[1, k] = power(s.short_spectra[0, k]), power(s.short_spectra[2, k])
-        pool(s.rows[:2], s.short_power[:])
-        if len(known.precision):
-            weigh_known(s, known)
+            s.hop_bins[0, k], s.hop_bins[1, k] = power(s.short_spectra[0, k]), power(s.short_spectra[2, k])
+        pool(s.hop_bins[:], s.hop_power[:])
+        if len(prior.precision):
+            apply_prior(s, prior)
         em_step(s, source_model)
-    s.phase ^= s.silent == 0
+    s.phase ^= s.silent_hops == 0
 
     for k in range(BINS):
         s.filtered[0, k] = estimate(s, k)
-    c2r(s.filtered[:], s.unmixed[:], _ROWS, False, f32(1 / FRAME), 1)
+    c2r(s.filtered[:], s.unmixed[:], _AXIS_1, False, f32(1 / FRAME), 1)
     for i in range(SHORT):
         s.shorts[2, i] = s.unmixed[0, FRAME - SHORT + i] * SHORT_WINDOW[i]
-    r2c(s.shorts[:], s.short_spectra[:], _ROWS, True, f32(1), 1)
+    r2c(s.shorts[:], s.short_spectra[:], _AXIS_1, True, f32(1), 1)
 
     post_filter(s, source_model, post)
-    c2r(s.masked[:], s.shorts[:1], _ROWS, False, f32(1 / SHORT), 1)
+    c2r(s.masked[:], s.shorts[:1], _AXIS_1, False, f32(1 / SHORT), 1)
     for i in range(HOP):
-        s.cleaned[i] = s.overlap[i] + s.shorts[0, i] * SYNTHESIS[i] + s.comfort * _noise(s.clock + i)
-    s.clock += HOP * (s.silent == 0)
+        s.cleaned[i] = (
+            s.overlap[i] + s.shorts[0, i] * SYNTHESIS[i] + s.comfort_amplitude * _noise(s.noise_index + i)
+        )
+    s.noise_index += HOP * (s.silent_hops == 0)
     for i in range(len(SYNTHESIS) - HOP):
         s.overlap[i] = s.shorts[0, HOP + i] * SYNTHESIS[HOP + i]
 
 
 @ir_inlined
-def _hop(s: Any, source_model: Network, post: Network, known: Known) -> None:
-    """From `incoming` to `played`."""
-    sounding = 0
+def _hop(s: State, source_model: Network, post: Network, prior: BackgroundPrior) -> None:
+    """From `incoming` to `outgoing`."""
+    nonzero = 0
     for i in range(HOP):
-        sounding += (abs(s.incoming[0, i]) > f32(1e-9)) | (abs(s.incoming[1, i]) > f32(1e-9))
-    # Digital silence is cut out of time: its first hop plays out what is left, and nothing learns from it.
-    after_silence = s.silent > 0
-    s.silent = 0 if sounding else min(s.silent + 1, 2)
-    if s.silent < 2:
-        _admit(s, after_silence)
-        _clean(s, source_model, post, known)
+        nonzero += (abs(s.incoming[0, i]) > f32(1e-9)) | (abs(s.incoming[1, i]) > f32(1e-9))
+    # The first hop of digital silence flushes the output. After it, no state advances but the hints.
+    after_silence = s.silent_hops > 0
+    s.silent_hops = 0 if nonzero else min(s.silent_hops + 1, 2)
+    if s.silent_hops < 2:
+        append_hop(s, after_silence)
+        _clean(s, source_model, post, prior)
     else:
-        s.microphones, s.presence = NONE, 0
+        s.microphones, s.presence_hops = NONE, 0
     if after_silence:
         for i in range(HOP):
             s.cleaned[i] = f32(0)
-    s.tv_hint, s.listening_hint = max(s.tv_hint - 1, 0), max(s.listening_hint - 1, 0)
+    s.tv_hint_hops, s.listening_hint_hops = max(s.tv_hint_hops - 1, 0), max(s.listening_hint_hops - 1, 0)
 
     before = after = f32(TINY)
     for i in range(HOP):
-        plain, cleaned = s.plain[i], s.cleaned[i]
-        played = plain if s.leak == f32(1) else cleaned + s.leak * (plain - cleaned)
-        s.played[0, i], s.played[1, i] = played, plain - cleaned
-        s.plain[i] = s.incoming[1, i] if s.microphones == SECOND else s.incoming[0, i]
-        before, after = before + plain * plain, after + played * played
-    if s.presence == 0 and s.silent == 0:
-        s.loudness[INPUT] += (before - s.loudness[INPUT]) / f32(_MEMORY)
-        s.loudness[OUTPUT] += (after - s.loudness[OUTPUT]) / f32(_MEMORY)
+        dry, cleaned = s.dry[i], s.cleaned[i]
+        outgoing = dry if s.dry_share == f32(1) else cleaned + s.dry_share * (dry - cleaned)
+        s.outgoing[0, i], s.outgoing[1, i] = outgoing, dry - cleaned
+        s.dry[i] = s.incoming[1, i] if s.microphones == SECOND else s.incoming[0, i]
+        before, after = before + dry * dry, after + outgoing * outgoing
+    if s.presence_hops == 0 and s.silent_hops == 0:
+        s.mean_power[POWER.input] += (before - s.mean_power[POWER.input]) / f32(SMOOTHING_HOPS)
+        s.mean_power[POWER.output] += (after - s.mean_power[POWER.output]) / f32(SMOOTHING_HOPS)
 
 
 @kernel
 def stream(
-    state: Any, source_model: Network, post: Network, known: Known, x: np.ndarray, out: np.ndarray
+    state: State, source_model: Network, post: Network, prior: BackgroundPrior, x: np.ndarray, out: np.ndarray
 ) -> None:
     """x: (n, 2). out: (2, n), the voice and the background."""
     s, done = state[()], 0
     while done < len(x):
         count = min(HOP - s.filled, len(x) - done)
         for row in range(2):
-            given, taken = x[done : done + count, row], s.incoming[row, s.filled : s.filled + count]
-            ready, played = s.played[row, s.filled : s.filled + count], out[row, done : done + count]
+            source, incoming = x[done : done + count, row], s.incoming[row, s.filled : s.filled + count]
+            outgoing, target = s.outgoing[row, s.filled : s.filled + count], out[row, done : done + count]
             for i in range(count):
-                taken[i] = given[i] if abs(given[i]) <= f32(LOUDEST) else f32(0)
-                played[i] = ready[i]
+                incoming[i] = source[i] if abs(source[i]) <= f32(MAX_SAMPLE) else f32(0)
+                target[i] = outgoing[i]
         done += count
         s.filled += count
         if s.filled == HOP:
             s.filled = 0
-            _hop(s, source_model[()], post[()], known)
+            _hop(s, source_model[()], post[()], prior)

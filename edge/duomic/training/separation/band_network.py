@@ -25,23 +25,29 @@ def _neighbours(x: Tensor) -> Tensor:
 class Network(nn.Module):
     """Layers shared by all bands, around one recurrent layer that sees every band."""
 
-    def __init__(self, shape: Shape, starts: dict[int, float] | None = None) -> None:
-        """`starts` gives some output columns a value other than 0 to begin from."""
+    def __init__(self, shape: Shape, biases: dict[int, float] | None = None) -> None:
+        """`biases` are initial values for some output columns; the rest start at 0."""
         super().__init__()
-        inputs, width, memory, outputs = shape
-        self.encode, self.blend = nn.Linear(3 * inputs, width), nn.Linear(3 * width, width)
-        self.place = nn.Parameter(0.1 * torch.randn(BANDS, width))
-        self.squeeze, self.gather = nn.Linear(2 * width, SQUEEZE), nn.Linear(BANDS // 2 * SQUEEZE, memory)
-        self.full, self.band = Recurrent(memory, memory), Recurrent(width, width)
-        self.scatter, self.spread = nn.Linear(memory, BANDS // 2 * SQUEEZE), nn.Linear(SQUEEZE, 2 * width)
-        self.broadcast, self.scalars = nn.Linear(memory, width), nn.Linear(memory, SCALARS)
-        self.decode, self.head = nn.Linear(width, width), nn.Linear(width, outputs)
+        inputs, band_size, full_size, outputs = shape
+        self.encode, self.blend = nn.Linear(3 * inputs, band_size), nn.Linear(3 * band_size, band_size)
+        self.place = nn.Parameter(0.1 * torch.randn(BANDS, band_size))
+        self.squeeze, self.gather = (
+            nn.Linear(2 * band_size, SQUEEZE),
+            nn.Linear(BANDS // 2 * SQUEEZE, full_size),
+        )
+        self.full, self.band = Recurrent(full_size, full_size), Recurrent(band_size, band_size)
+        self.scatter, self.spread = (
+            nn.Linear(full_size, BANDS // 2 * SQUEEZE),
+            nn.Linear(SQUEEZE, 2 * band_size),
+        )
+        self.broadcast, self.scalars = nn.Linear(full_size, band_size), nn.Linear(full_size, SCALARS)
+        self.decode, self.head = nn.Linear(band_size, band_size), nn.Linear(band_size, outputs)
         with torch.no_grad():
             for layer, longest in ((self.full, 4.5), (self.band, 2.5)):  # a range of time constants
                 layer.bias_hh_l0.view(3, -1)[1] = torch.linspace(-1, longest, layer.hidden_size)
             self.head.weight *= 0.3
             self.head.bias.zero_()
-            for column, start in (starts or {}).items():
+            for column, start in (biases or {}).items():
                 self.head.bias[column] = start
         band_of_cell = torch.from_numpy(np.repeat(np.arange(BANDS), BAND_CELLS))
         members = functional.one_hot(band_of_cell).float()  # (CELLS, BANDS)
@@ -61,12 +67,12 @@ class Network(nn.Module):
         x = torch.relu(self.encode(_neighbours(features)) + self.place)
         x = x + torch.relu(self.blend(_neighbours(x)))
         pairs = x.reshape(*x.shape[:2], BANDS // 2, -1)
-        memory, full = self.full(torch.relu(self.gather(self.squeeze(pairs).flatten(2))), hidden[0])
-        told = self.spread(self.scatter(memory).unflatten(-1, (-1, SQUEEZE)))
-        x = x + told.view_as(x) + self.broadcast(memory)[:, :, None]
+        summary, full = self.full(torch.relu(self.gather(self.squeeze(pairs).flatten(2))), hidden[0])
+        context = self.spread(self.scatter(summary).unflatten(-1, (-1, SQUEEZE)))
+        x = x + context.view_as(x) + self.broadcast(summary)[:, :, None]
         tracked, band = self.band(x.flatten(1, 2), hidden[1])
         x = torch.relu(self.decode(tracked.view_as(x)) + x)
-        return self.head(x), self.scalars(memory), (full, band)
+        return self.head(x), self.scalars(summary), (full, band)
 
     def arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
         """The weights under the names that a model file uses. Each matrix is (outputs, inputs)."""

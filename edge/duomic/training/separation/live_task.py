@@ -8,27 +8,29 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from duomic.separation.layout import BINS, BLOCK, HOP, LINEAR_PASS, PASS, PRESENCE
-from duomic.training.separation.cleaner import LEAD, Carry, LiveModel, Record, spectra
-from duomic.training.separation.scenes import RIVAL, SOUNDING, simulate
+from duomic.separation.layout import BINS, BLOCK
+from duomic.separation.live.features import BYPASS, COMPETING_TALKER, LINEAR_BYPASS, PRESENCE, VOICE_ACTIVE
+from duomic.separation.live.framing import HOP
+from duomic.training.separation.cleaner import HISTORY, Carry, LiveModel, Observation, spectra
+from duomic.training.separation.scenes import simulate
 from duomic.training.separation.spatial import power
 from duomic.training.sounds import Sounds
 
-STRETCH = 160  # blocks that one gradient step spans: 10 s
-STRETCHES = 6  # in a scene
-SEGMENT = 20  # hops over which an error is taken in decibels
+SEGMENT_BLOCKS = 160  # that one gradient step spans: 10 s
+SEGMENTS = 6  # in a scene
+LOSS_HOPS = 20  # over which an error is taken in decibels
 _GROUPS = [0, 8, 16, 26, 40, 64, 100, 160, 257]  # bins of the loss's 512-point spectrum
 
 
-def distortion(outputs: Tensor, voice: Tensor, mix: Tensor, judged: Tensor) -> Tensor:
+def distortion(outputs: Tensor, voice: Tensor, mix: Tensor, loss_weight: Tensor) -> Tensor:
     """The loss, in about decibels, for each output. Spectra are (B, outputs or 1, frames, 257, 2).
 
-    Segments in which voice and background are both loud count most. Those with only one of them can gain
-    30 dB by passing or muting everything, so they count less: muting least, as lost words are worst.
+    Spans in which voice and background are both loud count most. Those with only one of them can gain
+    30 dB by bypass or muting everything, so they count less: muting least, as lost words are worst.
     """
 
-    def summed(x: Tensor) -> Tensor:  # (B, outputs, segments, groups)
-        x = (x * judged[:, None, :, None]).unflatten(2, (-1, 2 * SEGMENT)).mean(3)
+    def summed(x: Tensor) -> Tensor:  # (B, outputs, spans, groups)
+        x = (x * loss_weight[:, None, :, None]).unflatten(2, (-1, 2 * LOSS_HOPS)).mean(3)
         return torch.stack([x[..., a:b].sum(-1) for a, b in pairwise(_GROUPS)], -1) + 1e-6
 
     error, wanted, unwanted = summed(power(outputs - voice)), summed(power(voice)), summed(power(mix - voice))
@@ -36,24 +38,24 @@ def distortion(outputs: Tensor, voice: Tensor, mix: Tensor, judged: Tensor) -> T
     balance = 10 * torch.log10(all_wanted / all_unwanted)
     weight = 1 - 0.75 * ((balance - 15) / 15).clamp(0, 1) - 0.87 * ((-12 - balance) / 13).clamp(0, 1)
     weight = weight * (all_wanted + all_unwanted) / (all_wanted + all_unwanted + 1e-3)  # not for hiss alone
-    weight = weight * judged.unflatten(1, (-1, 2 * SEGMENT)).mean(2)[:, None]
+    weight = weight * loss_weight.unflatten(1, (-1, 2 * LOSS_HOPS)).mean(2)[:, None]
     floor = 1e-4 * wanted + 5e-4 * unwanted
     whole = 10 * torch.log10((error + floor).sum(-1) / all_unwanted)
     floor = floor + 0.01 * wanted + 1e-4 * (all_wanted + 0.2 * all_unwanted)[..., None]
     banded = 10 * torch.log10((error + floor) / (unwanted + floor)).mean(-1)
-    heard, said = (power(outputs) + 1e-10) ** 0.25, (power(voice) + 1e-10) ** 0.25
-    lost = summed(torch.relu(said - heard).square()).sum(-1) / summed(
-        said.square() + 0.1 * power(mix).sqrt()
+    got, wanted_magnitude = (power(outputs) + 1e-10) ** 0.25, (power(voice) + 1e-10) ** 0.25
+    lost = summed(torch.relu(wanted_magnitude - got).square()).sum(-1) / summed(
+        wanted_magnitude.square() + 0.1 * power(mix).sqrt()
     ).sum(-1)
     return (weight * (0.5 * whole + 0.5 * banded + 8 * lost)).mean((0, 2))
 
 
-class LiveLessons:
-    """Each round plays some scenes through the closed loop, then learns from them stretch by stretch."""
+class LiveTask:
+    """Each round plays some scenes through the closed loop, then learns from them segment by segment."""
 
     name = "live"
     batches = 6  # in a round
-    steps = 2 * batches * STRETCHES  # each scene is used with its microphones both ways round
+    steps = 2 * batches * SEGMENTS  # each scene is used with its microphones both ways round
 
     def __init__(self) -> None:
         self.model, self.distortion = LiveModel(), distortion
@@ -65,52 +67,50 @@ class LiveLessons:
 
     @staticmethod
     def example(sounds: Sounds, rng: np.random.Generator) -> tuple:
-        return tuple(simulate(sounds, rng, STRETCHES * STRETCH * BLOCK))
+        return tuple(simulate(sounds, rng, SEGMENTS * SEGMENT_BLOCKS * BLOCK))
 
     def losses(self, examples: list[Tensor]) -> Iterator[dict[str, Tensor]]:
-        pcm, voice, *labels = examples
-        yield from self._losses(pcm, voice[:, 0], *labels)
-        yield from self._losses(pcm.flip(1), voice[:, 1], *labels)
+        pcm, voice, *rest = examples
+        yield from self._losses(pcm, voice[:, 0], *rest)
+        yield from self._losses(pcm.flip(1), voice[:, 1], *rest)
 
     def _losses(
-        self, pcm: Tensor, voice: Tensor, step: Tensor, judged: Tensor, story: Tensor, hints: Tensor
+        self, pcm: Tensor, voice: Tensor, step: Tensor, loss_weight: Tensor, labels: Tensor, hints: Tensor
     ) -> Iterator[dict[str, Tensor]]:
         mix, voice = (
-            functional.pad(pcm * step.float()[:, None, None], (LEAD, 0)),
-            functional.pad(voice, (LEAD, 0)),
+            functional.pad(pcm * step.float()[:, None, None], (HISTORY, 0)),
+            functional.pad(voice, (HISTORY, 0)),
         )
         hints = hints.transpose(0, 1).contiguous()
-        judged = functional.pad(judged, (1, 0), value=1)  # the output is one hop late
-        record, size = self.model.listen(mix, hints), len(mix) // self.batches
+        loss_weight = functional.pad(loss_weight, (1, 0), value=1)  # the output is one hop late
+        observed, size = self.model.rollout(mix, hints), len(mix) // self.batches
         carries = [Carry()] * self.batches
-        for stretch, batch in np.ndindex(STRETCHES, self.batches):
-            rows, first = slice(batch * size, (batch + 1) * size), stretch * STRETCH
+        for segment, batch in np.ndindex(SEGMENTS, self.batches):
+            rows, first = slice(batch * size, (batch + 1) * size), segment * SEGMENT_BLOCKS
             hops, span = (
-                slice(2 * first, 2 * (first + STRETCH)),
-                slice(first * BLOCK, LEAD + (first + STRETCH) * BLOCK),
+                slice(2 * first, 2 * (first + SEGMENT_BLOCKS)),
+                slice(first * BLOCK, HISTORY + (first + SEGMENT_BLOCKS) * BLOCK),
             )
-            part = Record(*(x[first : first + STRETCH, rows] for x in record))
-            heard, carries[batch] = self.model.replay(
+            part = Observation(*(x[first : first + SEGMENT_BLOCKS, rows] for x in observed))
+            outputs, carries[batch] = self.model.replay(
                 mix[rows, :, span], hints[hops, rows], part, carries[batch]
             )
             truth = torch.stack([voice[rows, span].float(), mix[rows, 0, span]], 1)
-            counted = judged[rows, hops]
-            wanted, given = self._spectra(truth[..., LEAD - HOP : -HOP]).split(1, 1)
+            counted = loss_weight[rows, hops]
+            wanted, mixed = self._spectra(truth[..., HISTORY - HOP : -HOP]).split(1, 1)
             final, linear = self.distortion(
-                self._spectra(heard.outputs), wanted, given, counted.repeat_interleave(2, 1)
+                self._spectra(outputs.sound), wanted, mixed, counted.repeat_interleave(2, 1)
             )
-            entropy, facts = functional.binary_cross_entropy_with_logits, story[rows, hops].transpose(0, 1)
-            clear, sure = self._clear(truth, facts[..., RIVAL])
-            passing = heard.gates[..., PASS : LINEAR_PASS + 1]
+            entropy, targets = functional.binary_cross_entropy_with_logits, labels[rows, hops].transpose(0, 1)
+            clear, sure = self._clear(truth, targets[..., COMPETING_TALKER])
+            bypass = outputs.gates[..., BYPASS : LINEAR_BYPASS + 1]
             yield {
                 "final": final,
                 "linear": linear,
-                "presence": entropy(heard.gates[..., PRESENCE], facts[..., SOUNDING], counted.T),
-                "story": 3 * entropy(heard.story, facts[::2], counted.T[::2, :, None]),
-                "passing": entropy(
-                    passing, clear[..., None].expand_as(passing), (sure * counted.T)[..., None]
-                ),
-                "share": entropy(heard.share, self._share(truth), counted.T[::2, :, None]),
+                "presence": entropy(outputs.gates[..., PRESENCE], targets[..., VOICE_ACTIVE], counted.T),
+                "labels": 3 * entropy(outputs.labels, targets[::2], counted.T[::2, :, None]),
+                "bypass": entropy(bypass, clear[..., None].expand_as(bypass), (sure * counted.T)[..., None]),
+                "share": entropy(outputs.share, self._share(truth), counted.T[::2, :, None]),
             }
 
     @staticmethod
@@ -120,14 +120,14 @@ class LiveLessons:
         return spectra(functional.pad(sound, (HOP // 4, HOP // 4)).unfold(-1, HOP, HOP // 2) * window)
 
     @staticmethod
-    def _clear(truth: Tensor, rival: Tensor) -> tuple[Tensor, Tensor]:
+    def _clear(truth: Tensor, competing: Tensor) -> tuple[Tensor, Tensor]:
         """(hops, B): whether there is nothing to remove, and whether that is beyond doubt.
 
         The loss on the sound says this too, but only faintly once a gate is shut.
         """
-        level = (truth[:, 1] - truth[:, 0])[:, LEAD:].unflatten(1, (-1, HOP)).square().mean(2)
+        level = (truth[:, 1] - truth[:, 0])[:, HISTORY:].unflatten(1, (-1, HOP)).square().mean(2)
         level = functional.max_pool1d(functional.pad(level, (15, 0)), 16, 1).T
-        clear, loud = (level < 1e-3) & (rival == 0), level > 0.1
+        clear, loud = (level < 1e-3) & (competing == 0), level > 0.1
         return clear.float(), (clear | loud).float()
 
     def _share(self, truth: Tensor) -> Tensor:

@@ -12,20 +12,21 @@ import numpy as np
 from scipy import fft, ndimage, signal
 
 from duomic import RATE
-from duomic.separation.layout import HOP, STORY
+from duomic.separation.live.features import COMPETING_TALKER, ESTABLISHED_VOICE, SCENE_LABELS, VOICE_ACTIVE
+from duomic.separation.live.framing import HOP
 from duomic.training.rooms import Place, Room, pick, random_curve
 from duomic.training.sounds import Sounds, gain, loud_steps, rms
 
 VOICE, BACKGROUND = np.inf, -np.inf  # values of `voice_until`
-RIVAL, SETTLED, SOUNDING = range(STORY)
+TV_HINT, LISTENING_HINT = range(2)
 
 
 class Scene(NamedTuple):
     mix: np.ndarray  # (2, n) int16
     voice: np.ndarray  # (2, n) float16, about 0 dB while it sounds
     step: float  # the size of one step of `mix`, on the scale of `voice`
-    judged: np.ndarray  # (hops,) 0 where the rules allow either answer
-    story: np.ndarray  # (hops, STORY) a background talker is on; the voice is 3 s old; the voice is sounding
+    loss_weight: np.ndarray  # (hops,) 0 where the rules allow either answer
+    labels: np.ndarray  # (hops, len(SCENE_LABELS))
     hints: np.ndarray  # (hops, 2) the TV is playing; the assistant is listening
 
 
@@ -38,14 +39,17 @@ def _hops(start: float, end: float) -> slice:
     return slice(max(round(start * RATE / HOP), 0), round(min(end, 1e6) * RATE / HOP))
 
 
-class _Stage:
+class _Builder:
     """One scene as it is put together. Times are in seconds, and the voice is at about 0 dB."""
 
     def __init__(self, sounds: Sounds, rng: np.random.Generator, length: int) -> None:
         self.sounds, self.rng, self.room, self.seconds = sounds, rng, Room(rng), length / RATE
         self.mix, self.voice = np.zeros((2, 2, length), np.float32)
         hops = length // HOP
-        self.story, self.judged = np.zeros((hops, STORY), np.float32), np.ones(hops, np.float32)
+        self.labels, self.loss_weight = (
+            np.zeros((hops, len(SCENE_LABELS)), np.float32),
+            np.ones(hops, np.float32),
+        )
         self.hints = np.zeros((hops, 2), np.float32)
         self.seats = [self.room.place(rng) for _ in range(pick(rng, [1, 2, 4]))]
         self.loudspeaker = self.room.place(rng)
@@ -80,9 +84,9 @@ class _Stage:
             sounding = ndimage.maximum_filter1d(np.r_[loud_steps(dry, HOP), 0, 0, 0], 5, origin=1)[
                 : kept // HOP
             ]
-            span = self.story[at // HOP : at // HOP + len(sounding), SOUNDING]
+            span = self.labels[at // HOP : at // HOP + len(sounding), VOICE_ACTIVE]
             np.maximum(span, sounding, out=span)
-            self.story[_hops(start + 3, start + kept / RATE), SETTLED] = 1
+            self.labels[_hops(start + 3, start + kept / RATE), ESTABLISHED_VOICE] = 1
 
     def say(self, start: float, end: float, place: Place | None = None, *, hold: bool = False) -> None:
         """One turn of the voice. `hold` makes sure that the assistant listens to it."""
@@ -91,7 +95,9 @@ class _Stage:
         movement = pick(self.rng, [0, 0.03, 0.3], p=[0.7, 0.2, 0.1])
         self.add(self.image(dry, place, movement=movement), start, dry, VOICE)
         if (hold or self.listens) and end - start > 1.5:
-            self.hints[_hops(start + self.rng.uniform(0.7, 1.4), end + self.rng.uniform(0.2, 1)), 1] = 1
+            self.hints[
+                _hops(start + self.rng.uniform(0.7, 1.4), end + self.rng.uniform(0.2, 1)), LISTENING_HINT
+            ] = 1
 
     def turns(self, start: float, end: float) -> list[tuple[float, float]]:
         """Turns from `start` on, with gaps that are sometimes very long."""
@@ -121,24 +127,24 @@ class _Stage:
         if twin is not place:
             image = 0.7 * (image + self.image(dry, Place(twin.position, twin.directivity, twin.seed + 1)))
         self.add(image, start, dry, voice_until)
-        self.story[_hops(min(max(start, voice_until), end), end), RIVAL] = 1
+        self.labels[_hops(min(max(start, voice_until), end), end), COMPETING_TALKER] = 1
         if programme and self.chance(0.5):
             bed = self.sounds.music(self.rng, length) * level * gain(self.rng.uniform(-22, -6))
             self.add(self.image(bed, twin), start, bed, BACKGROUND)
             if voice_until > start:
-                self.judged[_hops(start, min(voice_until, end))] = 0.2
+                self.loss_weight[_hops(start, min(voice_until, end))] = 0.2
 
     def over_television(self, start: float, end: float) -> None:
         first = start + 3.2 + self.rng.exponential(pick(self.rng, [1.5, 4, 12], p=[0.45, 0.45, 0.1]))
         voice_until = first if first < end - 1 else VOICE
         if self.chance(0.25):  # the hint: speech is spared for 6 s, and gone after 9
             told = start + pick(self.rng, [0, self.rng.uniform(0, 15)])
-            self.hints[_hops(told, self.rng.uniform(told + 12, end + 60)), 0] = 1
+            self.hints[_hops(told, self.rng.uniform(told + 12, end + 60)), TV_HINT] = 1
             if self.chance(0.6):
                 first = max(start + 9, told + 2) + self.rng.uniform(1, 12)
                 voice_until = first
             if (fading := max(start + 6, told)) < min(voice_until, end):
-                self.judged[_hops(fading, min(max(start + 9, told + 2), first))] = 0
+                self.loss_weight[_hops(fading, min(max(start + 9, told + 2), first))] = 0
                 voice_until = fading
         place = self.loudspeaker if self.chance(0.6) else self.room.place(self.rng)
         self.television(start, end, place, voice_until)
@@ -167,7 +173,7 @@ class _Stage:
             over = stop + self.rng.uniform(-0.5, 2)
             if self.chance(0.85):
                 self.television(start + late, over, intruder, BACKGROUND)
-                self.judged[_hops(stop + 0.3, over + 0.3)] *= 0.3
+                self.loss_weight[_hops(stop + 0.3, over + 0.3)] *= 0.3
             start = max(stop, over) + self.rng.uniform(3, 8)
             intruder = self.room.place(self.rng) if self.chance(0.4) else intruder
 
@@ -194,61 +200,61 @@ class _Stage:
 
     def quiet(self, start: float, end: float) -> None:
         hinted = self.chance(0.25)  # the TV is on but silent
-        self.hints[_hops(start, end), 0] = hinted
+        self.hints[_hops(start, end), TV_HINT] = hinted
         for begin, stop in self.turns(start + self.rng.uniform(0, 7), end):
             self.say(begin, min(stop, begin + 6) if hinted else stop)
-            self.hints[_hops(stop, stop + 3.5), 0] = 0  # a hinted run of turns would be one long speech
+            self.hints[_hops(stop, stop + 3.5), TV_HINT] = 0  # a hinted run of turns would be one long speech
 
 
 _EPISODES = {
-    _Stage.over_television: 0.34,
-    _Stage.over_ambience: 0.2,
-    _Stage.interrupted: 0.16,
-    _Stage.monologue: 0.17,
-    _Stage.exchange: 0.05,
-    _Stage.quiet: 0.08,
+    _Builder.over_television: 0.34,
+    _Builder.over_ambience: 0.2,
+    _Builder.interrupted: 0.16,
+    _Builder.monologue: 0.17,
+    _Builder.exchange: 0.05,
+    _Builder.quiet: 0.08,
 }
-_ONE_MICROPHONE = [_Stage.over_ambience, _Stage.monologue, _Stage.exchange]
+_ONE_MICROPHONE = [_Builder.over_ambience, _Builder.monologue, _Builder.exchange]
 
 
 def simulate(sounds: Sounds, rng: np.random.Generator, length: int) -> Scene:
     """One scene of `length` samples, a multiple of the hop: a few episodes in one room."""
-    stage = _Stage(sounds, rng, length)
-    one_microphone, episodes = stage.chance(0.025), list(_EPISODES)
-    start = 0.0 if stage.chance(0.7) else rng.uniform(0, 4)
-    while start < stage.seconds - 5:
-        end = stage.seconds if stage.chance(0.35) else min(start + rng.uniform(10, 35), stage.seconds)
+    scene = _Builder(sounds, rng, length)
+    one_microphone, episodes = scene.chance(0.025), list(_EPISODES)
+    start = 0.0 if scene.chance(0.7) else rng.uniform(0, 4)
+    while start < scene.seconds - 5:
+        end = scene.seconds if scene.chance(0.35) else min(start + rng.uniform(10, 35), scene.seconds)
         episode = pick(rng, episodes, p=list(_EPISODES.values()))
         episode = _ONE_MICROPHONE[rng.integers(3)] if one_microphone else episode
-        episode(stage, start, end)
-        stage.hints[_hops(end + 1, np.inf), 0] = 0
+        episode(scene, start, end)
+        scene.hints[_hops(end + 1, np.inf), TV_HINT] = 0
         start = end + rng.uniform(4, 8)
-        if episode is _Stage.over_television and end < stage.seconds - 8 and stage.chance(0.5):
-            stage.loudspeaker = stage.room.place(rng)  # it jumps to another place, and is a new sound there
-            stage.judged[_hops(end, end + 3.2)] = 0.2
-            stage.hints[_hops(end, np.inf), 0] = 0
-            stage.over_television(end, stage.seconds)
+        if episode is _Builder.over_television and end < scene.seconds - 8 and scene.chance(0.5):
+            scene.loudspeaker = scene.room.place(rng)  # it jumps to another place, and is a new sound there
+            scene.loss_weight[_hops(end, end + 3.2)] = 0.2
+            scene.hints[_hops(end, np.inf), TV_HINT] = 0
+            scene.over_television(end, scene.seconds)
             break
-    if stage.chance(0.3):  # a fan or a tap behind everything else
-        stage.ambience(
-            0, stage.seconds, "noise", gain(rng.uniform(-30, 0) if stage.chance(0.5) else -rng.uniform(2, 11))
+    if scene.chance(0.3):  # a fan or a tap behind everything else
+        scene.ambience(
+            0, scene.seconds, "noise", gain(rng.uniform(-30, 0) if scene.chance(0.5) else -rng.uniform(2, 11))
         )
-    return _recorded(stage, one_microphone)
+    return _recorded(scene, one_microphone)
 
 
-def _recorded(stage: _Stage, one_microphone: bool) -> Scene:
+def _recorded(scene: _Builder, one_microphone: bool) -> Scene:
     """Add what hardware adds: hiss, an unknown level, clipping, 16 bits, and sometimes a narrow band."""
-    rng, mix, voice = stage.rng, stage.mix, stage.voice
+    rng, mix, voice = scene.rng, scene.mix, scene.voice
     hiss = rng.standard_normal((2, 1 << 16), np.float32)
-    if stage.chance(0.5):
+    if scene.chance(0.5):
         hertz = np.fft.rfftfreq(1 << 16, 1 / RATE)
         hiss = fft.irfft(fft.rfft(hiss) * np.exp(random_curve(rng, hertz, 0.5)) * (hertz + 50) ** -0.4)
     hiss = (hiss * gain(rng.uniform(-55, -28)) / rms(hiss)).astype(np.float32)
     mix += np.tile(hiss, mix.shape[1] // (1 << 16) + 1)[:, : mix.shape[1]]
-    if stage.chance(0.04):
+    if scene.chance(0.04):
         sections = signal.ellip(8, 0.2, 80, pick(rng, [3700, 5300, 7000]), fs=RATE, output="sos")
         mix, voice = signal.sosfilt(sections, mix), signal.sosfilt(sections, voice)
-    if stage.chance(0.02):  # a dropout
+    if scene.chance(0.02):  # a dropout
         at = rng.integers(mix.shape[1])
         mix[:, at : at + 4096] = voice[:, at : at + 4096] = 0
     if one_microphone:
@@ -256,4 +262,6 @@ def _recorded(stage: _Stage, one_microphone: bool) -> Scene:
         mix[1], voice[1] = mix[0] * balance, voice[0] * balance
     level = gain(rng.uniform(-60, -20))
     pcm = np.clip(np.rint(mix * (32768 * level)), -32768, 32767).astype(np.int16)
-    return Scene(pcm, voice.astype(np.float16), 1 / (32768 * level), stage.judged, stage.story, stage.hints)
+    return Scene(
+        pcm, voice.astype(np.float16), 1 / (32768 * level), scene.loss_weight, scene.labels, scene.hints
+    )

@@ -25,6 +25,11 @@ def unit_trace(c: Tensor, loading: float) -> tuple[Tensor, Tensor, Tensor, Tenso
     return alpha * scale + loading, gamma * scale + loading, re * scale, im * scale
 
 
+def distance(a: tuple[Tensor, ...], b: tuple[Tensor, ...]) -> Tensor:
+    """trace(A adj(B)): small when both have the same principal direction."""
+    return (a[0] * b[1] + a[1] * b[0] - 2 * (a[2] * b[2] + a[3] * b[3])).clamp(min=1e-6)
+
+
 def closed_form(c1: Tensor, c2: Tensor, softness: Tensor | float) -> Tensor:
     """`duomic.separation.closed_form` for the first microphone: (..., 4, K) to (..., 4, K)."""
     alpha1, gamma1, re1, im1 = unit_trace(c1, LOADING)

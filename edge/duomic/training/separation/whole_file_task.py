@@ -79,7 +79,7 @@ def _error(sources: Tensor, truth: Tensor) -> Tensor:
     ).mean(1)
 
 
-class WholeFileLessons:
+class WholeFileTask:
     name = "whole-file"
     batches = 8
     steps = 4 * batches  # each example is used at two balances, with its microphones both ways round
