@@ -71,8 +71,9 @@ class Pipeline:
     def process(self, microphones: np.ndarray, playback: np.ndarray | None = None) -> Heard:
         """microphones, playback: (n, 2) float32. The voice is `delay` samples late."""
         if self.echo and playback is not None:
-            voice, background = self.echo.separate(microphones, playback, self.cleaner.split)
-            present = self.cleaner.voice_present and self.echo.others_may_speak
+            near = self.echo.guard.admit(self.echo.cancel(microphones, playback))
+            voice, background = self.echo.guard.suppress(*self.cleaner.split(near))
+            present = self.cleaner.voice_present and self.echo.guard.open
         else:
             voice, background = self.cleaner.split(microphones)
             present = self.cleaner.voice_present

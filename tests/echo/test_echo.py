@@ -166,9 +166,9 @@ def test_with_nothing_playing_it_is_an_exact_delay():
     x = scenes.scene("tv", seconds=9).mix
     assert np.array_equal(cancelled(x, 0 * x, 999), x[: -EchoCanceller.delay])
     canceller = EchoCanceller()
-    voice, background = canceller.separate(x, 0 * x, lambda both: (both[:, 0], both[:, 1]))
+    voice, background = canceller.guard.suppress(*canceller.guard.admit(canceller.cancel(x, 0 * x)).T)
     assert np.array_equal(np.stack([voice, background], 1)[canceller.delay :], x[: -canceller.delay])
-    assert canceller.others_may_speak
+    assert canceller.guard.open
 
 
 @settings(max_examples=5, derandomize=True, deadline=None)
@@ -189,9 +189,9 @@ def test_warming_up_loads_every_kernel():
     """One that is compiled at its first use stalls the capture, and words are lost."""
     code = """
 from numba.core.dispatcher import Dispatcher
-from duomic.dsp import echo, echo_delay, echo_filter, echo_guard
-echo.EchoCanceller().warm_up()
-found = {n: k for m in (echo, echo_delay, echo_filter, echo_guard) for n, k in vars(m).items()}
+from duomic.echo import canceller, guard, kalman
+canceller.EchoCanceller().warm_up()
+found = {n: k for m in (canceller, guard, kalman) for n, k in vars(m).items()}
 import inspect
 kernels = {name: value for name, value in found.items() if isinstance(value, Dispatcher)}
 inner = "".join(inspect.getsource(k.py_func).split(":", 1)[1] for k in kernels.values())

@@ -1,12 +1,12 @@
 """The path from loudspeaker to microphones, as a partitioned frequency-domain Kalman filter.
 
-Each bin of each partition has a weight W and a variance U, which says how wrong W may still be. With X the
-playback and E what is left after cancelling:
+After Enzner and Vary (2006), and Kuech, Mabande and Enzner (2014). Each bin of each partition has a weight W
+and its error variance U. With X the far-end signal and E the error after cancelling:
 
     W += U conj(X) E / (sum(U |X|^2) + 2 |E|^2)
 
-So the filter learns fast when it is unsure, and hardly at all while someone talks. Both microphones share U.
-Only a filtered copy of the playback is subtracted, so every other sound keeps its level and phase.
+The step is large while U is, and small in double talk. Both microphones share U.
+Only a filtered copy of X is subtracted, so the near-end signal keeps its level and phase.
 """
 
 from typing import Any
@@ -19,18 +19,18 @@ from duomic.kernels.jit import f32, kernel
 BLOCK = 256  # samples
 BINS = BLOCK + 1
 PARTITIONS = 16  # 256 ms of echo
-TAPS = 32  # of the interpolator that delays the playback by a fraction of a sample
-SPAN = BLOCK + TAPS - 1  # playback samples that one block needs
-WANDER = 5e-5  # of |W|^2, added to U each block: rooms change
+SINC_TAPS = 32  # of the interpolator that delays the far end by a fraction of a sample
+SPAN = BLOCK + SINC_TAPS - 1  # far-end samples that one block needs
+PROCESS_NOISE = 5e-5  # of |W|^2, added to U each block: rooms change
 DECAY = 0.5  # the prior on a partition's energy, against the one before: a reverberation time of 0.3 s
 _PROFILE = (DECAY ** np.arange(PARTITIONS) * (1 - DECAY)).astype(f32)
-# Rows of `powers`, each over the bins: what is left, the echo, and the echo expected to be in what is left.
-LEFT, ECHO, RESIDUAL = 0, 1, 2
+# Rows of `powers`: the error, the echo estimate, and the residual echo that U predicts in the error.
+ERROR, ECHO, RESIDUAL = 0, 1, 2
 
 
-class EchoFilter:
+class KalmanFilter:
     def __init__(self) -> None:
-        # The playback's two sources are its mid and its side. Spectra are rows of Re and Im.
+        # The far end's two sources are its mid and its side. Spectra are rows of Re and Im.
         self.weights = np.zeros((2, PARTITIONS, 4, BINS), f32)  # both microphones
         self.variances = np.zeros((2, PARTITIONS, BINS), f32)
         self.powers = np.zeros((3, BINS), f32)
@@ -40,50 +40,50 @@ class EchoFilter:
         self._count = 0
         self._stereo_until = 0
 
-    def forget(self, gain: float) -> None:
-        """Start again, expecting an echo of about `gain` times the playback's power."""
+    def reset(self, gain: float) -> None:
+        """Start again, expecting an echo of about `gain` times the far end's power."""
         self.weights[:] = 0
         self.variances[:] = gain * _PROFILE[:, None]
 
-    def doubt(self, share: float) -> None:
+    def raise_variances(self, share: float) -> None:
         """The path has changed by about this share of its energy."""
-        _doubt(self.weights, self.variances, f32(share))
+        _raise_variances(self.weights, self.variances, f32(share))
 
-    def load(self, playback: np.ndarray, fraction: float) -> None:
-        """Take in the next block: (SPAN, 2) samples, to be delayed by TAPS / 2 - 1 + `fraction` more."""
+    def load(self, far: np.ndarray, fraction: float) -> None:
+        """Take in the next block: (SPAN, 2) samples, to be delayed by SINC_TAPS / 2 - 1 + `fraction` more."""
         self._count += 1
-        if _load(playback, f32(fraction), self._frames, self._spectra, self._count % PARTITIONS):
+        if _load(far, f32(fraction), self._frames, self._spectra, self._count % PARTITIONS):
             self._stereo_until = self._count + PARTITIONS + 1
 
-    def cancel(self, heard: np.ndarray, left: np.ndarray) -> tuple[float, ...]:
-        """Fill `left` with `heard`, both (BLOCK, 2), less the echo, and learn from it.
+    def cancel(self, microphones: np.ndarray, near: np.ndarray) -> tuple[float, ...]:
+        """Fill `near` with `microphones`, both (BLOCK, 2), less the echo, and learn from it.
 
-        Returns the energies of `heard` and `left`; by what share the real echo is louder than the estimate,
+        Returns both their energies; by what share the real echo is louder than the estimate,
         and by how many samples later; and the weight of that evidence, from 0 to 1.
         """
         sources = 2 if self._count < self._stereo_until else 1
         spectra, weights, variances = self._spectra, self.weights, self.variances
         return _cancel(
-            heard, left, spectra, weights, variances, self._noise, self.powers, self._count, sources
+            microphones, near, spectra, weights, variances, self._noise, self.powers, self._count, sources
         )
 
 
 @kernel
-def _load(playback: np.ndarray, fraction: f32, frames: np.ndarray, spectra: np.ndarray, slot: int) -> bool:
+def _load(far: np.ndarray, fraction: f32, frames: np.ndarray, spectra: np.ndarray, slot: int) -> bool:
     """Put the newest frame's spectra in the ring. True if the two channels differ."""
     both = np.empty((2, SPAN), f32)
     stereo = False
     for i in range(SPAN):
-        both[0, i] = f32(0.5) * (playback[i, 0] + playback[i, 1])
-        both[1, i] = f32(0.5) * (playback[i, 0] - playback[i, 1])
+        both[0, i] = f32(0.5) * (far[i, 0] + far[i, 1])
+        both[1, i] = f32(0.5) * (far[i, 0] - far[i, 1])
         stereo |= both[1, i] != 0
     for source in range(2):
         for i in range(BLOCK):
             frames[source, i], frames[source, BLOCK + i] = frames[source, BLOCK + i], 0
     sine = np.sin(f32(np.pi) * fraction) / f32(np.pi)
-    for tap in range(TAPS):
-        offset = f32(tap - TAPS // 2) + fraction
-        taper = f32(1) - (offset / f32(TAPS // 2)) ** 2
+    for tap in range(SINC_TAPS):
+        offset = f32(tap - SINC_TAPS // 2) + fraction
+        taper = f32(1) - (offset / f32(SINC_TAPS // 2)) ** 2
         weight = taper**3 * (f32(1 - 2 * (tap & 1)) * sine / offset if abs(offset) > 1e-3 else f32(1))
         for source in range(1 + stereo):
             newest, shifted = frames[source, BLOCK:], both[source, tap:]
@@ -102,8 +102,8 @@ def _load(playback: np.ndarray, fraction: f32, frames: np.ndarray, spectra: np.n
 
 @kernel
 def _cancel(
-    heard: np.ndarray,
-    left: np.ndarray,
+    microphones: np.ndarray,
+    near: np.ndarray,
     spectra: np.ndarray,
     weights: np.ndarray,
     variances: np.ndarray,
@@ -112,7 +112,7 @@ def _cancel(
     count: int,
     sources: int,
 ) -> tuple[Any, ...]:
-    echo, unsure = np.zeros((4, BINS), f32), np.zeros(BINS, f32)
+    echo, misadjustment = np.zeros((4, BINS), f32), np.zeros(BINS, f32)
     for source in range(sources):
         for part in range(PARTITIONS):
             x, w = spectra[source, (count - part) % PARTITIONS], weights[source, part]
@@ -120,7 +120,7 @@ def _cancel(
             _add_product(echo[2], echo[3], w[2], w[3], x[0], x[1], f32(1))
             u = variances[source, part]
             for k in range(BINS):
-                unsure[k] += u[k] * x[2, k]
+                misadjustment[k] += u[k] * x[2, k]
 
     # Overlap-save: the second half of the frame is the linear convolution.
     frames, error = np.empty((2, 2 * BLOCK), f32), np.empty((4, BINS), f32)
@@ -128,36 +128,36 @@ def _cancel(
     before = after = f32(0)
     for mic in range(2):
         for i in range(BLOCK):
-            rest = heard[i, mic] - frames[mic, BLOCK + i]
-            frames[mic, i], frames[mic, BLOCK + i], left[i, mic] = 0, rest, rest
-            before += heard[i, mic] * heard[i, mic]
+            rest = microphones[i, mic] - frames[mic, BLOCK + i]
+            frames[mic, i], frames[mic, BLOCK + i], near[i, mic] = 0, rest, rest
+            before += microphones[i, mic] * microphones[i, mic]
             after += rest * rest
     _to_bins(frames, error)
 
     # The part of E that is in phase with the estimate is an error of level; the part in quadrature, of time.
-    smeared, scale = _smeared(unsure), np.empty(BINS, f32)
+    smeared, scale = _smeared(misadjustment), np.empty(BINS, f32)
     level = timing = evidence = leverage = f32(0)
     for k in range(BINS):
         e = f32(0.5) * (error[0, k] ** 2 + error[1, k] ** 2 + error[2, k] ** 2 + error[3, k] ** 2)
         y = f32(0.25) * (echo[0, k] ** 2 + echo[1, k] ** 2 + echo[2, k] ** 2 + echo[3, k] ** 2)
-        powers[LEFT, k], powers[ECHO, k], powers[RESIDUAL, k] = e, y, f32(0.5) * unsure[k]
+        powers[ERROR, k], powers[ECHO, k], powers[RESIDUAL, k] = e, y, f32(0.5) * misadjustment[k]
         noise[k] = max(f32(0.5) * (noise[k] + e), f32(0.85) * noise[k]) + f32(1e-12)
         scale[k] = f32(1) / (smeared[k] + f32(2) * noise[k])
         real = imaginary = f32(0)
         for row in (0, 2):
             real += error[row, k] * echo[row, k] + error[row + 1, k] * echo[row + 1, k]
             imaginary += error[row, k] * echo[row + 1, k] - error[row + 1, k] * echo[row, k]
-        trust, omega = f32(1) / (y + f32(4) * noise[k]), f32(np.pi / BLOCK) * f32(k)
-        level += f32(0.5) * real * trust
-        timing += f32(0.5) * imaginary * omega * trust
-        evidence += y * trust
-        leverage += y * omega * omega * trust
-    _learn(error, scale, spectra[:sources], weights, variances, count)
+        weight, omega = f32(1) / (y + f32(4) * noise[k]), f32(np.pi / BLOCK) * f32(k)
+        level += f32(0.5) * real * weight
+        timing += f32(0.5) * imaginary * omega * weight
+        evidence += y * weight
+        leverage += y * omega * omega * weight
+    _update(error, scale, spectra[:sources], weights, variances, count)
     return before, after, level / (evidence + f32(1)), timing / (leverage + f32(10)), evidence / f32(BINS)
 
 
 @kernel
-def _learn(
+def _update(
     error: np.ndarray,
     scale: np.ndarray,
     spectra: np.ndarray,
@@ -166,7 +166,7 @@ def _learn(
     count: int,
 ) -> None:
     """The Kalman update, from E (4, BINS) and the reciprocal of its denominator."""
-    learning = _novelty(spectra[0], count)
+    learning = _information(spectra[0], count)
     for k in range(BINS):
         learning[k] *= scale[k]
     for row in range(4):
@@ -184,8 +184,8 @@ def _learn(
             for k in range(BINS):
                 energy = f32(0.5) * (w[0, k] ** 2 + w[1, k] ** 2 + w[2, k] ** 2 + w[3, k] ** 2)
                 learnt = u[k] * x[2, k] * learning[k]
-                u[k] += f32(WANDER) * max(energy - u[k], f32(0)) - learnt * u[k] + f32(1e-15)
-        # Cut partitions back to BLOCK taps: the strongest always, the others in turn.
+                u[k] += f32(PROCESS_NOISE) * max(energy - u[k], f32(0)) - learnt * u[k] + f32(1e-15)
+        # The gradient constraint: always on the strongest partition, and on the others in turn.
         for part in (0, 1 + count % (PARTITIONS - 1)):
             _to_time(weights[source, part], frames)
             frames[:, BLOCK:] = 0
@@ -239,7 +239,7 @@ def _to_bins(frames: np.ndarray, rows: np.ndarray) -> None:
 
 
 @kernel
-def _doubt(weights: np.ndarray, variances: np.ndarray, share: f32) -> None:
+def _raise_variances(weights: np.ndarray, variances: np.ndarray, share: f32) -> None:
     energy = np.zeros(BINS, f32)
     for part in range(PARTITIONS):
         for row in range(4):
@@ -252,8 +252,8 @@ def _doubt(weights: np.ndarray, variances: np.ndarray, share: f32) -> None:
 
 
 @kernel
-def _novelty(spectra: np.ndarray, count: int) -> np.ndarray:
-    """How much a frame teaches in each bin: up to the textbook's half, and little if it repeats the last."""
+def _information(spectra: np.ndarray, count: int) -> np.ndarray:
+    """The factor on each bin's fall in U: 1/2 for independent frames, less if they are coherent."""
     sums = np.zeros((4, BINS), f32)
     for age in range(5):
         new, old = spectra[(count - age) % PARTITIONS], spectra[(count - age - 1) % PARTITIONS]
@@ -261,8 +261,8 @@ def _novelty(spectra: np.ndarray, count: int) -> np.ndarray:
         for k in range(BINS):
             sums[2, k] += new[2, k]
             sums[3, k] += old[2, k]
-    novelty = np.empty(BINS, f32)
+    information = np.empty(BINS, f32)
     for k in range(BINS):
         coherence = (sums[0, k] ** 2 + sums[1, k] ** 2) / (sums[2, k] * sums[3, k] + f32(1e-20))
-        novelty[k] = f32(0.02) + f32(0.5) * (f32(1) - coherence)
-    return novelty
+        information[k] = f32(0.02) + f32(0.5) * (f32(1) - coherence)
+    return information
