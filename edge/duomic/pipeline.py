@@ -1,4 +1,4 @@
-"""Cancel the loudspeaker, clean, detect and recognise, block by block. No I/O."""
+"""The signal path, block by block: cancel the echo, clean, suppress the residual echo, recognise. No I/O."""
 
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from duomic.recognition.commands import Intent
     from duomic.separation.live.cleaner import Cleaner
 
-HANGOVER = RATE // 2  # samples: a shorter pause does not end an utterance
-AFTER_MUTE = RATE // 4  # samples until the delay lines and filters hold nothing from before an unmute
+HANGOVER_SAMPLES = RATE // 2  # a shorter pause does not end an utterance
+UNMUTE_SAMPLES = 2048  # dropped after an unmute: the longest capture block, which may have begun before it
 
 
 class Recogniser(Protocol):
@@ -40,7 +40,7 @@ def _quantise(voice: np.ndarray) -> np.ndarray:
 
 
 class Pipeline:
-    """While `muted` the cleaner keeps following the room, but nothing comes out and nothing is recognised."""
+    """While `muted`, every stage gets digital silence: hints run down, and no state learns of the room."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Pipeline:
         self.cleaner, self.echo, self.recogniser = cleaner, echo, recogniser
         self.delay = cleaner.delay + (echo.delay if echo else 0)  # samples
         self.muted = False
-        self._silent = self._hangover = 0  # samples left
+        self._silence = self._hangover = 0  # samples left
 
     def warm_up(self) -> None:
         """Compile or load the kernels that the stages have not loaded already."""
@@ -63,24 +63,29 @@ class Pipeline:
 
     def mute(self, muted: bool) -> None:
         if muted:
-            self._silent, self._hangover = AFTER_MUTE, 0
+            self._silence, self._hangover = UNMUTE_SAMPLES, 0
             if self.recogniser:
                 self.recogniser.reset()
         self.muted = muted
 
     def process(self, microphones: np.ndarray, playback: np.ndarray | None = None) -> Heard:
         """microphones, playback: (n, 2) float32. The voice is `delay` samples late."""
-        if self.echo and playback is not None:
-            near = self.echo.guard.admit(self.echo.cancel(microphones, playback))
-            voice, background = self.echo.guard.suppress(*self.cleaner.split(near))
-            present = self.cleaner.voice_present and self.echo.guard.open
-        else:
-            voice, background = self.cleaner.split(microphones)
-            present = self.cleaner.voice_present
-        if self._silent > 0:
-            self._silent -= 0 if self.muted else len(voice)
+        silenced = self._silence > 0
+        near = np.zeros_like(microphones) if silenced else microphones
+
+        if self.echo:
+            near = self.echo.cancel(near, np.zeros_like(near) if playback is None else playback)
+            near = self.echo.guard.admit(near)
+        voice, background = self.cleaner.split(near)
+        present = self.cleaner.voice_present
+        if self.echo:
+            voice, background = self.echo.guard.suppress(voice, background)
+            present &= self.echo.guard.near_end_possible
+
+        if silenced:
+            self._silence -= 0 if self.muted else len(voice)
             zeros = np.zeros_like(voice)
             return Heard(zeros, bytes(2 * len(voice)), zeros, False, True, [])
-        self._hangover = HANGOVER if present else max(self._hangover - len(voice), 0)
+        self._hangover = HANGOVER_SAMPLES if present else max(self._hangover - len(voice), 0)
         intents = self.recogniser.process(voice, background) if self.recogniser else []
         return Heard(voice, _quantise(voice).tobytes(), background, self._hangover > 0, False, intents)

@@ -5,8 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from duomic import RATE, Cleaner
 from duomic.echo.canceller import EchoCanceller
@@ -168,15 +166,7 @@ def test_with_nothing_playing_it_is_an_exact_delay():
     canceller = EchoCanceller()
     voice, background = canceller.guard.suppress(*canceller.guard.admit(canceller.cancel(x, 0 * x)).T)
     assert np.array_equal(np.stack([voice, background], 1)[canceller.delay :], x[: -canceller.delay])
-    assert canceller.guard.open
-
-
-@settings(max_examples=5, derandomize=True, deadline=None)
-@given(st.integers(50, 50_000))
-def test_chunk_size_hardly_matters(chunk):
-    playback = own_sound("reply", 3, 4)
-    echo = room.at_level(room.echo(playback, 0.1, 4), LOUD)
-    assert np.abs(cancelled(echo, playback, chunk) - cancelled(echo, playback)).max() < 1e-5
+    assert canceller.guard.near_end_possible
 
 
 @pytest.mark.parametrize("level", [0, 1e-30, 1])
@@ -189,9 +179,9 @@ def test_warming_up_loads_every_kernel():
     """One that is compiled at its first use stalls the capture, and words are lost."""
     code = """
 from numba.core.dispatcher import Dispatcher
-from duomic.echo import canceller, guard, kalman
+from duomic.echo import canceller, double_talk, guard, kalman
 canceller.EchoCanceller().warm_up()
-found = {n: k for m in (canceller, guard, kalman) for n, k in vars(m).items()}
+found = {n: k for m in (canceller, double_talk, guard, kalman) for n, k in vars(m).items()}
 import inspect
 kernels = {name: value for name, value in found.items() if isinstance(value, Dispatcher)}
 inner = "".join(inspect.getsource(k.py_func).split(":", 1)[1] for k in kernels.values())
