@@ -30,9 +30,7 @@ def training(corpus, iterations=10):
     scikit-learn gets log spectra, which suit its Gaussians, and its cheapest start.
     """
     paths = rooms.files(corpus, "speech")
-    frames = fitting.gather(
-        ([audio.read_mono(path)[:, None]] for path in paths[:: len(paths) // 100 + 1]), most=8192
-    )
+    frames = fitting.gather([audio.read_mono(path)[:, None]] for path in paths[:: len(paths) // 100 + 1])
     logarithms, rows = np.log(frames.power), []
     for states in (32, 128):
         rival = GaussianMixture(

@@ -25,6 +25,7 @@ def add_arguments(group: argparse._ArgumentGroup) -> None:
 def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
+    from duomic.dsp import stft
     from duomic.separation.mixtures import fitting
     from duomic.storage import audio
 
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         with tqdm(steps, "EM", unit=" iterations", disable=None) as progress:
             model = fitting.converge(progress)
         model.save(scratch, args.credit)
-    minutes = len(frames.power) * fitting.stft.HOP / RATE / 60
+    minutes = len(frames.power) * stft.HOP / RATE / 60
     print(f"{args.out}: {args.kind} of {len(model.shapes)} states, from {minutes:.1f} minutes of sound")
 
 

@@ -69,10 +69,11 @@ def test_forward_backward_matches_summing_over_every_path():
     assert log_total == pytest.approx(np.log(total), abs=1e-4)
 
 
-def test_gathering_keeps_a_bounded_even_sample():
-    frames = fitting.gather([[scenes.noise(60)[:, None]], [drone(60)[:, None]]], most=12 * fitting.RUN)
+def test_gathering_keeps_a_bounded_even_sample(monkeypatch):
+    monkeypatch.setattr(fitting, "MAX_FRAMES", 12 * fitting.RUN_FRAMES)
+    frames = fitting.gather([[scenes.noise(60)[:, None]], [drone(60)[:, None]]])
     hum = frames.power[:, 72] / frames.power[:, 60:66].mean(axis=1) > 8
-    assert len(frames.power) <= 12 * fitting.RUN
+    assert len(frames.power) <= 12 * fitting.RUN_FRAMES
     assert 0.2 < hum.mean() < 0.8
 
 
@@ -125,7 +126,7 @@ def test_the_shipped_models_script_takes_any_folder():
     )
     for kind in sounds:
         assert modelfile.load(Path(f"models/{kind}.npz")).credit == "Mine"
-        assert Mixture.load(f"models/{kind}.npz").habits
+        assert Mixture.load(f"models/{kind}.npz").density
         assert "CC BY" in modelfile.load(modelfile.SHIPPED / f"{kind}.npz").credit
 
 

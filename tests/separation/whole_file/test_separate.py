@@ -152,7 +152,7 @@ def test_bad_arguments_are_refused(band):
 
 
 def test_a_long_file_takes_bounded_memory_and_a_rare_voice_is_found(band, duomic, monkeypatch):
-    monkeypatch.setattr(excerpts, "ROOM", 32)  # 32 s of two channels
+    monkeypatch.setattr(excerpts, "MAX_SEGMENTS", 32)  # 32 s of two channels
     peaks = []
     for repeats in (5, 15):
         x = np.tile(band[1], (repeats, 1))

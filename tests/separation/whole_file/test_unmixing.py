@@ -9,7 +9,7 @@ import scipy.linalg
 from duomic.separation.mixtures.directory import library
 from duomic.separation.whole_file import batch, excerpts, noise
 from duomic.separation.whole_file.alignment import align
-from duomic.separation.whole_file.source_models import Level, Paper
+from duomic.separation.whole_file.source_models import FixedLevelMixture, FrameVariance
 from duomic.separation.whole_file.unmixing import Unmixing
 
 
@@ -69,7 +69,7 @@ def test_equation_12_climbs_to_the_closed_forms_optimum():
     exact.maximise(correlations)
     path = []
     for _ in range(30):
-        climber.climb(correlations)
+        climber.ascend_gradient(correlations)
         path.append(objective(climber, correlations))
     assert np.diff(path, axis=0).min() > -1e-4
     np.testing.assert_allclose(path[-1], objective(exact, correlations), atol=1e-3)
@@ -77,12 +77,12 @@ def test_equation_12_climbs_to_the_closed_forms_optimum():
 
 @pytest.mark.parametrize("gradient", [False, True])
 def test_the_objective_never_falls(band, gradient):
-    unmixing = Unmixing(excerpts.take([band.sum(axis=0)], 2).frames)
+    unmixing = Unmixing(excerpts.select([band.sum(axis=0)], 2).frames)
     power, stage = (
         np.empty(unmixing.frames.shape, np.float32),
-        batch.Stage(Paper(library()), 1, gradient=gradient),
+        batch.Stage(FixedLevelMixture(library()), 1, gradient=gradient),
     )
-    batch.iterate(unmixing, batch.Stage(Level(0.5), 1), power)
+    batch.iterate(unmixing, batch.Stage(FrameVariance(0.5), 1), power)
     batch.iterate(unmixing, stage, power)
     path = []
     for _ in range(12):  # equation 9, for each bin and frame

@@ -16,7 +16,7 @@ from duomic.storage import modelfile
 
 KINDS = ("speech", "music", "noise")  # the shipped source models
 SYSTEM = Path("/var/lib/duomic/models")
-MARGIN = 0.12  # nats per bin by which a user's model must fit better than every shipped one
+MARGIN_NATS = 0.12  # per bin, by which a user's model must fit better than every shipped one
 
 
 def user_directory() -> Path:
@@ -58,59 +58,59 @@ def locate(name: str | Path, directory: Path | None = None) -> Path:
 class Choice:
     name: str
     model: Mixture
-    kind: str  # the shipped model that the sound behaves most like
-    speech: float  # 0 if every moment behaves like speech, down to -4 if none does
+    kind: str  # the shipped model that its modulation features fit best
+    speech: float  # 0 if every window is classed as speech, down to -4 if none is
 
 
 @dataclass(frozen=True)
 class Library:
-    """The models to choose from."""
+    """The source models to choose from."""
 
     shipped: dict[str, Mixture]
-    own: dict[str, Mixture] = field(default_factory=dict)
-    paths: dict[str, Path] = field(default_factory=dict)  # of `own`
+    user: dict[str, Mixture] = field(default_factory=dict)
+    paths: dict[str, Path] = field(default_factory=dict)  # of `user`
     problems: list[str] = field(default_factory=list)  # why a user's model was left out
-    only_own: bool = False
+    only_user: bool = False
 
-    def votes(self, measured: np.ndarray) -> np.ndarray:
-        """(KINDS, windows): how far each window of traits is from being that kind."""
-        return temporal_features.votes(
-            [model.habits for model in self.shipped.values() if model.habits], measured
+    def kind_scores(self, features: np.ndarray) -> np.ndarray:
+        """(KINDS, windows): each kind's log-likelihood of the features, less the best kind's."""
+        return temporal_features.relative_scores(
+            [model.density for model in self.shipped.values() if model.density], features
         )
 
-    def fits(self, power: np.ndarray) -> np.ndarray:
-        """(own, M): how much better than any shipped model each of the user's explains each frame."""
+    def user_scores(self, power: np.ndarray) -> np.ndarray:
+        """(user, M): how much better than any shipped model each of the user's explains each frame."""
         shipped = np.max([model.fit(power) for model in self.shipped.values()], axis=0)
-        return np.array([model.fit(power) - shipped for model in self.own.values()])
+        return np.array([model.fit(power) - shipped for model in self.user.values()])
 
     def choose(self, power: np.ndarray) -> Choice:
         """The model for one source, from its (M, K) power. Its louder moments count for more.
 
         A user's model was learnt in this room, so its spectra can be trusted. The shipped ones were not,
-        and are told apart by their traits.
+        and are told apart by their features.
         """
         power = power[:: stft.OVERLAP] + np.float32(1e-6 * power.mean() + 1e-20)
-        sketches, loudness = temporal_features.sketch(power), power.mean(axis=1)
-        votes = np.zeros(len(KINDS))
-        if windows := temporal_features.windows(sketches):
-            measured = np.array([temporal_features.measure(sketches[window]) for window in windows])
-            votes = np.average(
-                self.votes(measured), axis=1, weights=[loudness[each].sum() for each in windows]
+        log_spectra, loudness = temporal_features.log_spectrum(power), power.mean(axis=1)
+        scores = np.zeros(len(KINDS))
+        if windows := temporal_features.windows(log_spectra):
+            features = np.array([temporal_features.extract(log_spectra[window]) for window in windows])
+            scores = np.average(
+                self.kind_scores(features), axis=1, weights=[loudness[each].sum() for each in windows]
             )
-        name = kind = KINDS[votes.argmax()]
+        name = kind = KINDS[scores.argmax()]
         model = self.shipped[kind]
-        if self.own:
-            fits = np.average(self.fits(power), axis=1, weights=loudness)
-            if self.only_own or fits.max() > MARGIN:
-                name, model = list(self.own.items())[fits.argmax()]
-        return Choice(name, model, kind, float(votes[0]))
+        if self.user:
+            fits = np.average(self.user_scores(power), axis=1, weights=loudness)
+            if self.only_user or fits.max() > MARGIN_NATS:
+                name, model = list(self.user.items())[fits.argmax()]
+        return Choice(name, model, kind, float(scores[0]))
 
 
 def library(directory: Path | None = None, only: Iterable[str | Path] = ()) -> Library:
     """The shipped models and the directory's, or `only` those named."""
     if paths := {path.stem: path for path in (locate(name, directory) for name in only)}:
         return Library(
-            _shipped(), {name: Mixture.load(path) for name, path in paths.items()}, paths, only_own=True
+            _shipped(), {name: Mixture.load(path) for name, path in paths.items()}, paths, only_user=True
         )
     return _library(signature(directory))
 
@@ -129,7 +129,7 @@ def _library(files: tuple[tuple[Path, int, int], ...]) -> Library:
                 continue
             if path.stem in (*KINDS, "quiet"):
                 raise DuomicError(f"model {path} has a name that duomic uses itself: rename it")
-            found.own[path.stem], found.paths[path.stem] = Mixture.load(path), path
+            found.user[path.stem], found.paths[path.stem] = Mixture.load(path), path
         except DuomicError as error:
             found.problems.append(str(error))
     return found

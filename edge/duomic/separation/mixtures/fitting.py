@@ -14,14 +14,12 @@ from duomic.errors import DuomicError
 from duomic.separation.mixtures import temporal_features
 from duomic.separation.mixtures.mixture import Mixture
 
-RUN = (
-    temporal_features.FRAMES * stft.OVERLAP
-)  # frames (4 s) kept or dropped together, for transitions and traits
-ITERATIONS = 100  # at most
-MOST_FRAMES = 1 << 15  # 35 minutes, 270 MB
-FRAMES_PER_STATE = 16  # at least
+RUN_FRAMES = temporal_features.FRAMES * stft.OVERLAP  # 4 s, kept or dropped together
+MAX_ITERATIONS = 100
+MAX_FRAMES = 1 << 15  # 35 minutes, 270 MB
+MIN_FRAMES_PER_STATE = 16
 CEPSTRA = 40  # the paper's N'
-TOLERANCE = 1e-4  # nats for each bin and frame: a smaller rise in an iteration is convergence
+TOLERANCE_NATS = 1e-4  # for each bin and frame: a smaller rise in an iteration is convergence
 FLOOR = 1e-6  # of a run's mean power, in every bin: no microphone hears a band as empty
 _SILENT = 1e-9  # mean power of a frame, far below one step of 16-bit sound
 
@@ -30,42 +28,43 @@ _SILENT = 1e-9  # mean power of a frame, far below one step of 16-bit sound
 class Frames:
     power: np.ndarray  # (M, K) float32; each run has unit mean
     ends: np.ndarray  # (runs,) one past the last frame of each run
-    habits: temporal_features.Habits | None = None
+    density: temporal_features.FeatureDensity | None = None
 
 
-def gather(sounds: Iterable[Iterable[np.ndarray]], seed: int = 0, most: int = MOST_FRAMES) -> Frames:
+def gather(sounds: Iterable[Iterable[np.ndarray]], seed: int = 0) -> Frames:
     """An even random sample, in bounded memory, of any number of streams of (n, 1) blocks at 16 kHz."""
-    rng, room, seen = np.random.default_rng(seed), max(most // RUN, 1), 0
+    rng, limit, seen = np.random.default_rng(seed), MAX_FRAMES // RUN_FRAMES, 0
     kept: list[np.ndarray] = []
     for sound in sounds:
-        for piece in stft.stretches(sound, RUN, padded=False):
+        for piece in stft.stretches(sound, RUN_FRAMES, padded=False):
             if piece.var() * stft.SIZE < _SILENT:
                 continue
             seen += 1
-            if len(kept) < room:
+            if len(kept) < limit:
                 kept.append(piece.copy())
-            elif (slot := rng.integers(seen)) < room:  # reservoir sampling
+            elif (slot := rng.integers(seen)) < limit:  # reservoir sampling
                 kept[slot] = piece.copy()
     ends = np.cumsum([(len(piece) - stft.LEAD) // stft.HOP for piece in kept], dtype=int)
-    if not kept or ends[-1] < FRAMES_PER_STATE:
+    if not kept or ends[-1] < MIN_FRAMES_PER_STATE:
         raise DuomicError("there is too little sound to learn from: give at least 2 s that is not silent")
     power = np.empty((ends[-1], stft.BINS), np.float32)
     for end, piece in zip(ends, kept, strict=True):
         run = stft.power(stft.spectra((piece - piece.mean()) / piece.std())[0])
         power[end - len(run) : end] = run / run.mean() + FLOOR
-    rooms = (_in_a_room(piece[:, 0], rng) for piece in kept for _ in range(3))
-    sketches = (
-        temporal_features.sketch(stft.power(stft.spectra(sound[:, None], stft.SIZE)[0])) for sound in rooms
+    augmented = (_augmented(piece[:, 0], rng) for piece in kept for _ in range(3))
+    log_spectra = (
+        temporal_features.log_spectrum(stft.power(stft.spectra(sound[:, None], stft.SIZE)[0]))
+        for sound in augmented
     )
-    seen_traits = [
-        temporal_features.measure(each) for each in sketches if len(each) >= temporal_features.FRAMES // 2
+    features = [
+        temporal_features.extract(each) for each in log_spectra if len(each) >= temporal_features.FRAMES // 2
     ]
     return Frames(
-        power, ends, temporal_features.Habits.fit(np.array(seen_traits), rng) if seen_traits else None
+        power, ends, temporal_features.FeatureDensity.fit(np.array(features), rng) if features else None
     )
 
 
-def _in_a_room(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _augmented(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """(n,) dry sound with random reverberation, and steady noise 2 to 44 dB below it."""
     time = np.arange(RATE // 2) / RATE
     response = rng.normal(size=len(time)) * 1e-3 ** (time / rng.uniform(0.1, 0.8))
@@ -73,17 +72,17 @@ def _in_a_room(sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     response[0] = 1
     size = scipy.fft.next_fast_len(len(sound) + len(time), real=True)
     spectrum = scipy.fft.rfft(sound - sound.mean(), size) * scipy.fft.rfft(response.astype(np.float32), size)
-    heard = scipy.fft.irfft(spectrum, size)[: len(sound)]
+    reverberant = scipy.fft.irfft(spectrum, size)[: len(sound)]
     white = scipy.fft.rfft(rng.standard_normal(size, np.float32))
     hiss = scipy.fft.irfft(
         white / (1 + np.linspace(0, 40, len(white), dtype=np.float32)) ** rng.random(), size
     )
-    return heard / heard.std() + hiss[: len(sound)] * (10 ** rng.uniform(-2.2, -0.1) / hiss.std())
+    return reverberant / reverberant.std() + hiss[: len(sound)] * (10 ** rng.uniform(-2.2, -0.1) / hiss.std())
 
 
 def start(frames: Frames, states: int, seed: int = 0, *, fixed_level: bool = False) -> Mixture:
     """Vector-quantise the low cepstra, and give each state its cluster's smooth spectrum."""
-    states = min(states, len(frames.power) // FRAMES_PER_STATE)
+    states = min(states, len(frames.power) // MIN_FRAMES_PER_STATE)
     bins = frames.power.shape[1]
     cosines = np.cos(np.pi * np.outer(np.arange(CEPSTRA), np.arange(bins) + 0.5) / bins).astype(np.float32)
     cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)
@@ -136,7 +135,7 @@ def iterate(
             levels.astype(np.float32),
             np.log(prior, dtype=np.float32),
             np.log(counts / counts.sum(axis=1, keepdims=True), dtype=np.float32) if hmm else None,
-            frames.habits,
+            frames.density,
         )
         yield model, objective / (count * bins)
 
@@ -144,8 +143,8 @@ def iterate(
 def converge(steps: Iterable[tuple[Mixture, float]]) -> Mixture:
     """Follow `steps` until the objective stops rising."""
     before = -np.inf
-    for model, objective in islice(steps, ITERATIONS):  # noqa: B007
-        if objective - before < TOLERANCE:
+    for model, objective in islice(steps, MAX_ITERATIONS):  # noqa: B007
+        if objective - before < TOLERANCE_NATS:
             break
         before = objective
     return model

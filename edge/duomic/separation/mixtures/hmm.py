@@ -4,7 +4,7 @@ import numpy as np
 
 from duomic.kernels.jit import f32, kernel
 
-_LEAST = -20.0  # nats below a frame's best state; keeps the recursions clear of subnormal numbers
+_FLOOR_NATS = -20.0  # below a frame's best state; keeps the recursions clear of subnormal numbers
 
 
 def forward_backward(
@@ -12,25 +12,29 @@ def forward_backward(
 ) -> tuple[np.ndarray, float]:
     """The (M, S) posteriors and total log-likelihood. Expected transitions are added to `counts` (S, S)."""
     top = log_likelihood.max(axis=1, keepdims=True)
-    ahead = np.exp(np.maximum(log_likelihood - top, _LEAST), dtype=f32)
-    forward, backward, scales = np.empty_like(ahead), np.empty_like(ahead), np.empty(len(ahead), f32)
-    _recursions(ahead, prior, transitions, forward, backward, scales)
+    emissions = np.exp(np.maximum(log_likelihood - top, _FLOOR_NATS), dtype=f32)
+    forward, backward, scales = (
+        np.empty_like(emissions),
+        np.empty_like(emissions),
+        np.empty(len(emissions), f32),
+    )
+    _recursions(emissions, prior, transitions, forward, backward, scales)
     if counts is not None:
-        counts += transitions * (forward[:-1].T @ ahead[1:])
+        counts += transitions * (forward[:-1].T @ emissions[1:])
     return forward * backward, float(top.sum(dtype=float) + np.log(scales).sum(dtype=float))
 
 
 @kernel
 def _recursions(
-    ahead: np.ndarray,
+    emissions: np.ndarray,
     prior: np.ndarray,
     transitions: np.ndarray,
     forward: np.ndarray,
     backward: np.ndarray,
     scales: np.ndarray,
 ) -> None:
-    """The scaled recursions. `ahead` holds likelihoods, and is left as likelihood x backward / scale."""
-    frames, states = ahead.shape
+    """The scaled recursions. `emissions` holds likelihoods, and is left as likelihood x backward / scale."""
+    frames, states = emissions.shape
     for m in range(frames):
         now = forward[m]
         for s in range(states):
@@ -41,7 +45,7 @@ def _recursions(
                 now[s] += share * transitions[before, s]
         total = f32(0)
         for s in range(states):
-            now[s] *= ahead[m, s]
+            now[s] *= emissions[m, s]
             total += now[s]
         scales[m] = total
         for s in range(states):
@@ -52,7 +56,7 @@ def _recursions(
             if m + 1 < frames:
                 total = f32(0)
                 for after in range(states):
-                    total += transitions[s, after] * ahead[m + 1, after]
+                    total += transitions[s, after] * emissions[m + 1, after]
             backward[m, s] = total
         for s in range(states):
-            ahead[m, s] *= backward[m, s] / scales[m]
+            emissions[m, s] *= backward[m, s] / scales[m]

@@ -17,6 +17,7 @@ from duomic.errors import DuomicError
 from duomic.separation.mixtures import temporal_features
 from duomic.storage import modelfile
 
+# Format 1 stores `density` in the arrays whose names start with "habits_".
 KINDS = ("mixture", "hmm")
 ANALYSIS = {"rate": RATE, "window": "hann", "size": stft.SIZE, "hop": stft.HOP}
 _RANGE = 30.0  # nats: stored logarithms beyond this would overflow float32 products
@@ -25,10 +26,10 @@ _RANGE = 30.0  # nats: stored logarithms beyond this would overflow float32 prod
 @dataclass(frozen=True, eq=False)
 class Mixture:
     shapes: np.ndarray  # (S, K) log variance of each state, with zero mean over the bins
-    levels: np.ndarray  # (S,) log of each state's usual level, in sound of unit mean power
+    levels: np.ndarray  # (S,) log of each state's mean level, in sound of unit mean power
     log_prior: np.ndarray  # (S,)
     log_transitions: np.ndarray | None = None  # (S, S), from the row's state to the column's
-    habits: temporal_features.Habits | None = None  # for telling speech, music and noise apart
+    density: temporal_features.FeatureDensity | None = None  # tells speech, music and noise apart
 
     @cached_property
     def variance(self) -> np.ndarray:
@@ -46,8 +47,8 @@ class Mixture:
         level = power @ self.precision.T / np.float32(power.shape[1]) + np.float32(1e-12)
         if not fixed_level:
             return -1 - np.log(level), level
-        usual = np.exp(self.levels)
-        return -self.levels - level / usual, np.broadcast_to(usual, level.shape)
+        mean_level = np.exp(self.levels)
+        return -self.levels - level / mean_level, np.broadcast_to(mean_level, level.shape)
 
     def posterior(
         self, log_likelihood: np.ndarray, counts: np.ndarray | None = None
@@ -83,8 +84,8 @@ class Mixture:
         arrays = {"shapes": self.shapes, "levels": self.levels, "log_prior": self.log_prior}
         if self.log_transitions is not None:
             arrays["log_transitions"] = self.log_transitions
-        if self.habits:
-            arrays |= {f"habits_{name}": values for name, values in asdict(self.habits).items()}
+        if self.density:
+            arrays |= {f"habits_{name}": values for name, values in asdict(self.density).items()}
         kind = KINDS[self.log_transitions is not None]
         modelfile.save(path, modelfile.ModelFile(kind, ANALYSIS, credit, arrays), int8=frozenset({"shapes"}))
 
@@ -100,15 +101,17 @@ class Mixture:
             return values
 
         shapes = logarithms("shapes", None, stft.BINS)
-        states, habits = len(shapes), None
+        states, density = len(shapes), None
         if "habits_means" in stored.arrays:
             means = stored.array("habits_means", (None, temporal_features.COUNT))
             whiteners = stored.array("habits_whiteners", (*means.shape, temporal_features.COUNT))
-            habits = temporal_features.Habits(means, whiteners, stored.array("habits_offsets", (len(means),)))
+            density = temporal_features.FeatureDensity(
+                means, whiteners, stored.array("habits_offsets", (len(means),))
+            )
         return cls(
             shapes - shapes.mean(axis=1, keepdims=True),
             logarithms("levels", states),
             logarithms("log_prior", states),
             logarithms("log_transitions", states, states) if stored.kind == "hmm" else None,
-            habits,
+            density,
         )

@@ -13,37 +13,45 @@ from duomic.errors import DuomicError
 from duomic.separation.mixtures.directory import Library, library
 from duomic.separation.whole_file import excerpts, voice
 from duomic.separation.whole_file.alignment import align
-from duomic.separation.whole_file.neural_model import Rich
+from duomic.separation.whole_file.neural_model import NeuralModel
 from duomic.separation.whole_file.noise import NoisyMixing
-from duomic.separation.whole_file.source_models import Bands, Level, Paper, SourceModel, Trained
+from duomic.separation.whole_file.source_models import (
+    BandVariance,
+    FixedLevelMixture,
+    FrameVariance,
+    FreeLevelMixture,
+    SourceModel,
+)
 from duomic.separation.whole_file.unmixing import Unmixing, identity, product
 
 CHANNELS = (2, 8)  # least and most
 METHODS = ("default", "paper")
-_BLOCK = 1 << 16  # samples
+_BLOCK_SAMPLES = 1 << 16  # samples
 
 
 @dataclass(frozen=True)
 class Stage:
     model: SourceModel
     iterations: int
-    align: bool = False  # afterwards, mend bands in which sources are swapped
+    align: bool = False  # afterwards, solve the permutation between bands
     gradient: bool = False  # equation 12 in place of the closed form
 
 
 def schedule(method: str, models: Library, channels: int) -> list[Stage]:
-    """EM finds the nearest optimum, so the default goes from the crudest source model to the richest."""
+    """EM finds a local optimum, so the default goes from the simplest source model to the most detailed."""
     if method == "paper":
-        # It names no starting G, so one blind step gives one. Models are chosen again once the sources part.
-        papers = [Stage(Paper(models), iterations, gradient=channels > 2) for iterations in (10, 20)]
-        return [Stage(Level(0.5), 1), *papers]
-    last = [Stage(Trained(models), 5)]
+        # The paper gives no initial G, so one IVA step does. The second stage chooses the models again.
+        papers = [
+            Stage(FixedLevelMixture(models), iterations, gradient=channels > 2) for iterations in (10, 20)
+        ]
+        return [Stage(FrameVariance(0.5), 1), *papers]
+    last = [Stage(FreeLevelMixture(models), 5)]
     if channels == 2:  # what the network was trained for
-        last = [Stage(Trained(models), 3), Stage(Rich(), 2)]
+        last = [Stage(FreeLevelMixture(models), 3), Stage(NeuralModel(), 2)]
     return [
-        Stage(Level(0.5), channels + 1),
-        Stage(Level(1), min(2 * channels - 1, 8), align=True),
-        Stage(Bands(8), 3, align=True),
+        Stage(FrameVariance(0.5), channels + 1),
+        Stage(FrameVariance(1), min(2 * channels - 1, 8), align=True),
+        Stage(BandVariance(8), 3, align=True),
         *last,
     ]
 
@@ -55,7 +63,7 @@ def iterate(unmixing: Unmixing, stage: Stage, power: np.ndarray) -> None:
     correlations = unmixing.correlations(precisions)
     if len(power) < count:  # a constant weight on whitened frames gives the identity
         correlations = np.concatenate([correlations, [identity(count, bins)] * (count - len(power))])
-    (unmixing.climb if stage.gradient else unmixing.maximise)(correlations)
+    (unmixing.ascend_gradient if stage.gradient else unmixing.maximise)(correlations)
 
 
 def outputs_for(sources: int | None, channels: int) -> int:
@@ -82,17 +90,17 @@ class Separator:
         self.library = library(only=models)
         self.rate, self.channels, self.outputs = rate, channels, outputs_for(sources, channels)
         # Resampling straight to 16 kHz would lose what lies between 7.3 and 8 kHz.
-        self._density = density = 1 if rate <= RATE else 2
-        heard = self._sample = excerpts.take(
+        self._oversampling = density = 1 if rate <= RATE else 2
+        excerpt = self._excerpt = excerpts.select(
             resampled(blocks, rate, density * RATE, channels), channels, density
         )
-        self.microphones = heard.channels  # those that were neither dead nor copies
-        self.names = ["unseparated", *["silent"] * (self.outputs - 1)]  # then of each output's model
+        self.microphones = excerpt.channels  # those that were neither dead nor copies
+        self.names = ["unseparated", *["silent"] * (self.outputs - 1)]  # of each output's source model
         self._noisy: NoisyMixing | None = None
-        self._filters = np.zeros((self.outputs, max(len(heard.channels), 1), stft.BINS), np.complex64)
+        self._filters = np.zeros((self.outputs, max(len(excerpt.channels), 1), stft.BINS), np.complex64)
         self._filters[0, 0] = 1  # whatever cannot be separated is passed through
-        if heard.frames is not None:
-            self._learn(heard.frames, sources, method)
+        if excerpt.frames is not None:
+            self._learn(excerpt.frames, sources, method)
 
     def _learn(self, frames: np.ndarray, sources: int | None, method: str) -> None:
         count, length, bins = frames.shape
@@ -114,28 +122,28 @@ class Separator:
         if sources:
             rest = [i for i in range(count) if i not in order]
             unmixing.reorder(np.repeat(np.array(order + rest)[:, None], bins, axis=1))
-            self._noisy = NoisyMixing(unmixing, len(order), Trained(self.library))
+            self._noisy = NoisyMixing(unmixing, len(order), FreeLevelMixture(self.library))
             self._shares = shares[order][:, order].astype(np.complex64)
         else:
-            rows = unmixing.unmixing() * unmixing.mixing[0, :, None]  # as the first microphone hears them
+            rows = unmixing.unmixing() * unmixing.mixing[0, :, None]  # projection back
             self._filters[: len(order), :, :bins] = product(shares[order].astype(np.complex64), rows)
 
     def apply(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The same stream again in, and (n, outputs) blocks out: aligned, as long, and at the same rate."""
-        source = Meter(block - self._sample.offset for block in blocks)
-        density = self._density
+        source = Meter(block - self._excerpt.offset for block in blocks)
+        density = self._oversampling
         sound = resampled(source, self.rate, density * RATE, self.channels)
-        pieces = stft.stretches(sound, excerpts.STRETCH, density=density)
+        pieces = stft.stretches(sound, excerpts.SEGMENT_FRAMES, density=density)
         sound = skipping(stft.overlap_add(map(self._sources, pieces), density=density), density * stft.LEAD)
         return source.as_long(resampled(sound, density * RATE, self.rate, self.outputs))
 
     def _sources(self, piece: np.ndarray) -> np.ndarray:
-        frames = stft.spectra(piece.T[self.microphones or [0]].T, density=self._density)
+        frames = stft.spectra(piece.T[self.microphones or [0]].T, density=self._oversampling)
         out = product(self._filters, frames)
         if self._noisy:
             count, _, bins = self._shares.shape
-            sources = self._noisy.sources(frames[:, :, :bins] / self._sample.scale)
-            out[:count, :, :bins] = product(self._shares * self._sample.scale, sources)
+            sources = self._noisy.sources(frames[:, :, :bins] / self._excerpt.scale)
+            out[:count, :, :bins] = product(self._shares * self._excerpt.scale, sources)
         return out
 
 
@@ -164,7 +172,8 @@ def separate(
 
     def blocks() -> Iterator[np.ndarray]:
         return (
-            finite(x[at : at + _BLOCK]).astype(np.float32, copy=False) for at in range(0, len(x) + 1, _BLOCK)
+            finite(x[at : at + _BLOCK_SAMPLES]).astype(np.float32, copy=False)
+            for at in range(0, len(x) + 1, _BLOCK_SAMPLES)
         )
 
     separator = Separator(blocks(), rate, x.shape[1], sources=sources, method=method, models=models)

@@ -8,7 +8,12 @@ from duomic.kernels.jit import f32, kernel
 from duomic.kernels.simd import LANES, log, sigmoid
 from duomic.separation.band_network import BAND_OF_CELL, Network, forget, infer, load_network, pool, ratio
 from duomic.separation.layout import BANDS, BINS, CELLS, LOG_SCALE, TINY, WHOLE_FILE, network_settings
+from duomic.separation.whole_file.features import LOOKAHEAD_FRAMES, MEAN_POWER_FLOOR, Features
 from duomic.storage import modelfile
+
+# Rows of one frame's per-bin values. They are averaged over each band to make the features.
+_ROWS = 6
+_SOURCE, _OTHERS, _SIR, _SMOOTHED_SIR, _MIXTURE_RISE, _LOG_SOURCE = range(_ROWS)
 
 
 @cache
@@ -18,85 +23,98 @@ def _shipped() -> modelfile.ModelFile:
     return stored
 
 
-class Rich:
+class NeuralModel:
+    """A recurrent network weights each bin by how far the other sources dominate it."""
+
     def __init__(self) -> None:
         self._net = load_network(_shipped(), WHOLE_FILE)
 
     def precisions(self, power: np.ndarray, gains: np.ndarray) -> np.ndarray:
         count, frames, bins = power.shape
         shared = min(bins, BINS)
-        heard = np.zeros((count, frames, BINS), f32)
-        np.multiply(power[:, :, :shared], gains[:, None, :shared], out=heard[:, :, :shared])
-        total, out = heard.sum(axis=0), np.empty((frames, BINS), f32)
-        usual = total.mean(axis=0)
-        for source, own in zip(power, heard, strict=True):
+        images = np.zeros((count, frames, BINS), f32)  # powers at the first microphone
+        np.multiply(power[:, :, :shared], gains[:, None, :shared], out=images[:, :, :shared])
+        mixture, out = images.sum(axis=0), np.empty((frames, BINS), f32)
+        mean_mixture = mixture.mean(axis=0)
+        for source, image in zip(power, images, strict=True):
             forget(self._net)
-            _precisions(self._net, own, total, usual, out)
+            _precisions(self._net, image, mixture, mean_mixture, out)
             source[:, :shared], source[:, shared:] = out[:, :shared], out[:, -1:]
         return power
 
 
+Rich = NeuralModel  # the name that tests/training imports
+
+
 @kernel
-def _cues(own: np.ndarray, total: np.ndarray, usual: np.ndarray, t: int, rows: np.ndarray) -> None:
-    """Fill rows (6, BINS) for frame t: the source, the others, three cues, and the source's logarithm."""
-    before, after = max(t - 1, 0), min(t + 1, len(own) - 1)
-    own0, own1, own2, all0, all1, all2 = (
-        own[before],
-        own[t],
-        own[after],
-        total[before],
-        total[t],
-        total[after],
-    )
+def _cues(
+    source: np.ndarray, mixture: np.ndarray, mean_mixture: np.ndarray, t: int, rows: np.ndarray
+) -> None:
+    """Fill `rows` (_ROWS, BINS) for frame t."""
+    before, after = max(t - 1, 0), min(t + 1, len(source) - 1)
+    source0, source1, source2 = source[before], source[t], source[after]
+    mixture0, mixture1, mixture2 = mixture[before], mixture[t], mixture[after]
     for k in range(BINS):
-        rows[0, k], rows[1, k] = own1[k], max(all1[k] - own1[k], f32(0))
+        rows[_SOURCE, k], rows[_OTHERS, k] = source1[k], max(mixture1[k] - source1[k], f32(0))
     for k in range(BINS):
-        around = own0[k] + own1[k] + own2[k]
-        rows[3, k] = ratio(around, max(all0[k] + all1[k] + all2[k] - around, f32(0)))
+        smoothed = source0[k] + source1[k] + source2[k]
+        others = max(mixture0[k] + mixture1[k] + mixture2[k] - smoothed, f32(0))
+        rows[_SMOOTHED_SIR, k] = ratio(smoothed, others)
     for k in range(BINS):
-        rows[2, k], rows[4, k] = ratio(rows[0, k], rows[1, k]), ratio(all1[k], usual[k])
-        rows[5, k] = log(rows[0, k] + f32(TINY))
+        rows[_SIR, k] = ratio(rows[_SOURCE, k], rows[_OTHERS, k])
+        rows[_MIXTURE_RISE, k] = ratio(mixture1[k], mean_mixture[k])
+        rows[_LOG_SOURCE, k] = log(rows[_SOURCE, k] + f32(TINY))
 
 
 @kernel
 def _precisions(
-    rich: Network, own: np.ndarray, total: np.ndarray, usual: np.ndarray, out: np.ndarray
+    network: Network, source: np.ndarray, mixture: np.ndarray, mean_mixture: np.ndarray, out: np.ndarray
 ) -> None:
-    """own, total, out: (M, BINS). usual: (BINS,), the mean of `total`."""
-    net, frames = rich[()], len(own)
-    rows, means = np.empty((6, BINS), f32), np.empty((frames, 6, BANDS), f32)
-    mean, level = np.zeros((2, BANDS), f32), f32(0)
+    """source, mixture: (M, BINS) powers. mean_mixture: (BINS,). out: (M, BINS) precisions."""
+    net, frames = network[()], len(source)
+    rows, bands = np.empty((_ROWS, BINS), f32), np.empty((frames, _ROWS, BANDS), f32)
+    logits = np.empty(BINS, f32)
+    mean_source, mean_others, level = np.zeros(BANDS, f32), np.zeros(BANDS, f32), f32(0)
     for t in range(frames):
-        _cues(own, total, usual, t, rows)
-        pool(rows, means[t])
+        _cues(source, mixture, mean_mixture, t, rows)
+        pool(rows, bands[t])
         for band in range(BANDS):
-            mean[0, band] += means[t, 0, band] / f32(frames)
-            mean[1, band] += means[t, 1, band] / f32(frames)
-            level += means[t, 0, band] / f32(frames * BANDS)
+            mean_source[band] += bands[t, _SOURCE, band] / f32(frames)
+            mean_others[band] += bands[t, _OTHERS, band] / f32(frames)
+            level += bands[t, _SOURCE, band] / f32(frames * BANDS)
 
     for t in range(frames):
-        now, soon, later = means[t], means[min(t + 1, frames - 1)], means[min(t + 3, frames - 1)]
+        now, following = bands[t], bands[min(t + LOOKAHEAD_FRAMES[0], frames - 1)]
+        later = bands[min(t + LOOKAHEAD_FRAMES[1], frames - 1)]
         for band in range(BANDS):
-            f, power = net.features[band + 1], now[0, band]
-            f[0], f[1], f[2] = (
-                ratio(power, level),
-                ratio(power, mean[0, band]),
-                ratio(now[1, band], mean[1, band]),
+            power, others = now[_SOURCE, band], now[_OTHERS, band]
+            features = Features(
+                level=ratio(power, level),
+                rise=ratio(power, mean_source[band]),
+                others_rise=ratio(others, mean_others[band]),
+                sir=ratio(power, others),
+                bin_sir=now[_SIR, band],
+                bin_smoothed_sir=now[_SMOOTHED_SIR, band],
+                bin_mixture_rise=now[_MIXTURE_RISE, band],
+                flatness=f32(LOG_SCALE) * (now[_LOG_SOURCE, band] - log(power + f32(TINY))),
+                rise_next=ratio(following[_SOURCE, band], mean_source[band]),
+                rise_later=ratio(later[_SOURCE, band], mean_source[band]),
+                others_rise_next=ratio(following[_OTHERS, band], mean_others[band]),
+                others_rise_later=ratio(later[_OTHERS, band], mean_others[band]),
             )
-            f[3], f[4], f[5], f[6] = ratio(power, now[1, band]), now[2, band], now[3, band], now[4, band]
-            f[7] = f32(LOG_SCALE) * (now[5, band] - log(power + f32(TINY)))
-            for i in range(2):
-                f[8 + 2 * i], f[9 + 2 * i] = (
-                    ratio(soon[i, band], mean[i, band]),
-                    ratio(later[i, band], mean[i, band]),
-                )
+            for i in range(len(features)):
+                net.features[band + 1, i] = features[i]
         infer(net)
-        _cues(own, total, usual, t, rows)
+        _cues(source, mixture, mean_mixture, t, rows)
         for cell in range(CELLS):
-            bias, now_slope, around_slope, rise_slope = net.outputs[BAND_OF_CELL[cell], :4]
+            bias, sir_slope, smoothed_slope, rise_slope = net.outputs[BAND_OF_CELL[cell], :4]
             for k in range(cell * LANES, (cell + 1) * LANES):
-                rows[5, k] = (
-                    bias + now_slope * rows[2, k] + around_slope * rows[3, k] + rise_slope * rows[4, k]
+                logits[k] = (
+                    bias
+                    + sir_slope * rows[_SIR, k]
+                    + smoothed_slope * rows[_SMOOTHED_SIR, k]
+                    + rise_slope * rows[_MIXTURE_RISE, k]
                 )
         for k in range(BINS):
-            out[t, k] = (sigmoid(rows[5, k]) + f32(1e-6)) / (total[t, k] + f32(0.03) * usual[k] + f32(TINY))
+            floor = f32(MEAN_POWER_FLOOR) * mean_mixture[k]
+            out[t, k] = (sigmoid(logits[k]) + f32(1e-6)) / (mixture[t, k] + floor + f32(TINY))

@@ -12,9 +12,9 @@ from duomic.kernels.jit import f32, kernel
 from duomic.separation.whole_file.source_models import SourceModel
 from duomic.separation.whole_file.unmixing import Unmixing, adjoint, product
 
-LEARNING, REFINING = 8, 3  # EM iterations: for A and the noise, then for each stretch's sources alone
-CAUTION = 2.5  # variances free to follow each frame take up part of the noise, so it counts this much more
-_NEARBY = 7  # bins that share a variance
+MIXING_ITERATIONS, SOURCE_ITERATIONS = 8, 3  # of EM: for A and the noise, then for each segment's sources
+NOISE_OVERESTIMATE = 2.5  # on its covariance, since per-frame source variances absorb part of the noise
+_SMOOTHING_BINS = 7  # that share a variance
 _LOADING = 1e-4  # of the whitened frames' unit variance
 
 
@@ -27,17 +27,17 @@ class NoisyMixing:
         self._whitener, self._start = start.whitener, start.matrix[:sources]
         self.mixing = product(start.whitener, start.mixing[:, :sources])  # (L, N, K)
 
-        # The noise starts as what is heard while the sources are weakest.
+        # The noise covariance starts from the frames in which the sources are weakest.
         power = start.powers(np.empty((sources, *frames.shape[1:]), f32))
         pauses = (power / power.mean(axis=1, keepdims=True)).mean(axis=(0, 2)) ** -4
         weights = np.broadcast_to((pauses / pauses.mean())[:, None], frames.shape[1:])
         self.noise = start.correlations(np.ascontiguousarray(weights[None]))[0] / 2  # (L, L, K)
 
         by_bin = np.ascontiguousarray(frames.transpose(2, 0, 1))
-        for _ in range(LEARNING):
+        for _ in range(MIXING_ITERATIONS):
             precisions = model.precisions(power.copy(), start.gains()[:sources])
             precisions /= np.mean(precisions * power, axis=1, keepdims=True)
-            mean, variance, covariance = self._expect(frames, precisions, self._beams())
+            mean, variance, covariance = self._expect(frames, precisions, self._matched_filters())
             power = stft.power(mean) + variance
             right = np.conjugate(mean.transpose(2, 1, 0), order="C")  # (K, M, N)
             cross = by_bin @ right / f32(length)
@@ -46,21 +46,20 @@ class NoisyMixing:
             )
             self.mixing = mixing.transpose(1, 2, 0)
             self.noise = (np.eye(count, dtype=f32) - mixing @ cross.conj().mT).transpose(1, 2, 0)
-        self._heard = product(product(start.mixing[:1], start.matrix), self.mixing)[
-            0
-        ]  # at the first microphone
-        self._final = self._beams() / f32(CAUTION)
+        to_first_microphone = product(start.mixing[:1], start.matrix)
+        self._projection_back = product(to_first_microphone, self.mixing)[0]
+        self._output_filters = self._matched_filters() / f32(NOISE_OVERESTIMATE)
 
-    def _beams(self) -> np.ndarray:
+    def _matched_filters(self) -> np.ndarray:
         """A^H noise^-1, (N, L, K)."""
         loaded = self.noise.transpose(2, 0, 1) + _LOADING * np.eye(len(self.noise), dtype=f32)
         return adjoint(np.linalg.solve(loaded, self.mixing.transpose(2, 0, 1)).transpose(1, 2, 0))
 
     def _expect(
-        self, frames: np.ndarray, precisions: np.ndarray, beams: np.ndarray
+        self, frames: np.ndarray, precisions: np.ndarray, matched: np.ndarray
     ) -> tuple[np.ndarray, ...]:
         """The posterior's mean and variance, (N, M, K), and its covariance over all frames, (N, N, K)."""
-        mean, information = product(beams, frames), product(beams, self.mixing)
+        mean, information = product(matched, frames), product(matched, self.mixing)
         variance, covariance = np.empty_like(precisions), np.zeros_like(information)
         _posterior(information, precisions, mean, variance, covariance)
         return mean, variance, covariance / f32(frames.shape[1])
@@ -72,11 +71,11 @@ class NoisyMixing:
         """
         frames = product(self._whitener, frames)
         power = stft.power(product(self._start, frames))
-        for _ in range(REFINING):
-            local = np.abs(uniform_filter1d(power, _NEARBY)) + f32(1e-9)
-            mean, variance, _ = self._expect(frames, 1 / local, self._final)
+        for _ in range(SOURCE_ITERATIONS):
+            local = np.abs(uniform_filter1d(power, _SMOOTHING_BINS)) + f32(1e-9)
+            mean, variance, _ = self._expect(frames, 1 / local, self._output_filters)
             power = stft.power(mean) + variance
-        return mean * self._heard[:, None]
+        return mean * self._projection_back[:, None]
 
 
 @kernel
@@ -92,7 +91,7 @@ def _posterior(
     `mean` holds A^H noise^-1 Y, and is multiplied by that covariance. `covariance` sums it over the frames.
     """
     count, length, bins = mean.shape
-    work, beams = np.empty_like(information), np.empty((count, bins), np.complex64)
+    work, matched = np.empty_like(information), np.empty((count, bins), np.complex64)
     pivot, factor = np.empty(bins, f32), np.empty(bins, np.complex64)
     for m in range(length):
         for i in range(count):
@@ -100,7 +99,7 @@ def _posterior(
                 for k in range(bins):
                     work[i, j, k] = information[i, j, k] + (precisions[i, m, k] if i == j else f32(0))
             for k in range(bins):
-                beams[i, k] = mean[i, m, k]
+                matched[i, k] = mean[i, m, k]
         for p in range(count):  # Gauss-Jordan inversion in place; a positive matrix needs no pivoting
             for k in range(bins):
                 pivot[k] = f32(1) / max(work[p, p, k].real, precisions[p, m, k])
@@ -120,7 +119,7 @@ def _posterior(
             factor[:] = 0
             for j in range(count):
                 for k in range(bins):
-                    factor[k] += work[i, j, k] * beams[j, k]
+                    factor[k] += work[i, j, k] * matched[j, k]
                     covariance[i, j, k] += work[i, j, k]
             for k in range(bins):
                 mean[i, m, k] = factor[k]

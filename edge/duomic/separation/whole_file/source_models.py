@@ -1,4 +1,4 @@
-"""Source models for whole-file EM: source estimates in, precisions out (the weights of equation 11)."""
+"""Source models for precisions-file EM: source estimates in, precisions out (the weights of equation 11)."""
 
 from functools import lru_cache
 from typing import Protocol
@@ -30,7 +30,7 @@ def _bands(count: int, bins: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _band_precisions(power: np.ndarray, count: int, out: np.ndarray | None = None) -> np.ndarray:
-    """1 / the power in `count` bands, each drawn a little toward the whole frame's, spread over the bins."""
+    """1 / the power in `count` bands, shrunk toward the frame's mean and interpolated over the bins."""
     average, spread = _bands(count, power.shape[-1])
     bands = power @ average
     return np.matmul(
@@ -38,10 +38,10 @@ def _band_precisions(power: np.ndarray, count: int, out: np.ndarray | None = Non
     )
 
 
-class Level:
-    """Knows only that all of a source's bins swell and fade together, which is enough to start from.
+class FrameVariance:
+    """IVA's spherical model: all the bins of a frame share one variance.
 
-    An exponent of 0.5 is a Laplace density over the frame, and 1 is a Gaussian with a level for each frame.
+    An exponent of 0.5 gives the Laplace density, and 1 the time-varying Gaussian.
     """
 
     def __init__(self, exponent: float) -> None:
@@ -49,23 +49,21 @@ class Level:
         self._weights: np.ndarray | None = None
 
     def precisions(self, power: np.ndarray, gains: np.ndarray) -> np.ndarray:
-        if (
-            self._weights is None
-        ):  # a band of steady hiss, whose variance is about 0.15, would only blur the level
+        if self._weights is None:  # bands count by their modulation, which is about 0.15 in steady noise
             average, spread = _bands(power.shape[2] // 16, power.shape[2])
             bands = power @ average
-            lively = (
+            modulation = (
                 np.clip(np.max(bands.var(axis=1) / bands.mean(axis=1) ** 2, axis=0) - f32(0.15), 0.01, 1)
                 @ spread
             )
-            self._weights = lively / lively.sum()
+            self._weights = modulation / modulation.sum()
         level = (power @ self._weights)[:, :, None]
         power[:] = (level + f32(1e-3) * level.mean(axis=1, keepdims=True)) ** -self.exponent
         return power
 
 
-class Bands:
-    """A level for each of a few broad bands of each frame."""
+class BandVariance:
+    """A variance for each of a few broad bands of each frame."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -74,7 +72,7 @@ class Bands:
         return _band_precisions(power, self.count, out=power)
 
 
-class Paper:
+class FixedLevelMixture:
     """The paper's E-step: equation 6, and the states' precisions averaged under it.
 
     Each source's model is chosen from the library when the first estimates arrive.
@@ -102,14 +100,14 @@ class Paper:
         np.matmul(posterior / level, model.precision, out=power)
 
 
-class Trained(Paper):
-    """The same states, freed to fit a stranger in a strange room: a level for each frame, then each band."""
+class FreeLevelMixture(FixedLevelMixture):
+    """The same states with a free gain for each frame and band, to fit an unseen source and room."""
 
-    SHARPNESS = 15  # independent bins in a frame, in effect; all 2049 would make every posterior one-hot
+    EFFECTIVE_BINS = 15  # independent bins in a frame, in effect; all 2049 would make every posterior one-hot
     BANDS = 16
 
     def _expect(self, power: np.ndarray, model: Mixture) -> None:
         evidence, level = model.evidence(power)
-        whole = (model.posterior(evidence * self.SHARPNESS)[0] / level) @ model.precision
-        power *= whole
-        np.multiply(_band_precisions(power, self.BANDS, out=power), whole, out=power)
+        precisions = (model.posterior(evidence * self.EFFECTIVE_BINS)[0] / level) @ model.precision
+        power *= precisions
+        np.multiply(_band_precisions(power, self.BANDS, out=power), precisions, out=power)

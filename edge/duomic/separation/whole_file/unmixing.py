@@ -14,13 +14,14 @@ from duomic.kernels.simd import LANES, load, multiply_add, store
 from duomic.separation.closed_form import closed_form
 
 _SUMS = 1 << 18  # running sums that stay in the cache
-_GROUP = 4  # frames
+_GROUP = 4  # frames that are accumulated together
+_GRADIENT_STEPS, _GRADIENT_RATE = 20, 0.3  # in one M-step by equation 12
 
 
 class Unmixing:
     """G for the sensor frames Y, (L, M, K), which are whitened in place and kept.
 
-    Close microphones hear low frequencies almost alike. Once that is taken out, float32 is enough.
+    Close microphones are almost fully coherent at low frequencies. After whitening, float32 is enough.
     """
 
     def __init__(self, frames: np.ndarray) -> None:
@@ -30,7 +31,7 @@ class Unmixing:
         for _ in range(2):  # the second pass removes the first's rounding error
             root = _cholesky(self.correlations(np.ones((1, *frames.shape[1:]), f32))[0])
             step = _invert_lower(root)
-            transform(step, frames, frames)
+            _transform(step, frames, frames)
             self.whitener = product(step, self.whitener)
         self.mixing = _invert_lower(self.whitener)  # (L, L, K): the inverse of G; microphone, source
 
@@ -49,18 +50,22 @@ class Unmixing:
     def maximise(self, correlations: np.ndarray) -> None:
         """The closed form (equations 13-19) on each pair of sources in turn; for L = 2, the maximum."""
         matrix, mixing, bins = self.matrix.copy(), self.mixing, self.matrix.shape[2]
-        seen, projector, exact = np.empty((2, 4, bins), f32), np.empty((6, bins), f32), np.zeros(bins, f32)
+        pair_correlations, projector, no_softness = (
+            np.empty((2, 4, bins), f32),
+            np.empty((6, bins), f32),
+            np.zeros(bins, f32),
+        )
         for i, j in combinations(range(len(matrix)), 2):
-            _between(correlations[i], matrix[i], matrix[j], seen[0])
-            _between(correlations[j], matrix[i], matrix[j], seen[1])
-            closed_form(seen[0], seen[1], exact, projector)
-            _recombine(projector, seen, matrix, mixing, i, j)
+            _output_correlation(correlations[i], matrix[i], matrix[j], pair_correlations[0])
+            _output_correlation(correlations[j], matrix[i], matrix[j], pair_correlations[1])
+            closed_form(pair_correlations[0], pair_correlations[1], no_softness, projector)
+            _recombine(projector, pair_correlations, matrix, mixing, i, j)
         self.matrix = matrix
 
-    def climb(self, correlations: np.ndarray, steps: int = 20, rate: float = 0.3) -> None:
+    def ascend_gradient(self, correlations: np.ndarray) -> None:
         """Equation 12, the relative gradient, with equation 17's scales before each step."""
         eye, matrix = identity(*self.matrix.shape[1:]), self.matrix
-        for _ in range(steps):
+        for _ in range(_GRADIENT_STEPS):
             weighted = np.sum(matrix[:, :, None] * correlations, axis=1)  # row i of G C^i
             scale = np.sum(weighted * matrix.conj(), axis=1, keepdims=True).real ** f32(-0.5)
             matrix = matrix * scale
@@ -69,7 +74,7 @@ class Unmixing:
             curvature = np.array(
                 [np.sum(product(matrix, c) * matrix.conj(), axis=(0, 1)).real for c in correlations]
             )
-            matrix = matrix + (rate * len(matrix) / curvature)[:, None] * product(gradient, matrix)
+            matrix = matrix + (_GRADIENT_RATE * len(matrix) / curvature)[:, None] * product(gradient, matrix)
         self.matrix = matrix
         self.mixing = np.linalg.inv(self.unmixing().transpose(2, 0, 1)).transpose(1, 2, 0).copy()
 
@@ -98,7 +103,7 @@ def adjoint(a: np.ndarray) -> np.ndarray:
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The matrix product in each bin: (I, J, K) by (J, M, K)."""
     out = np.empty((len(a), *b.shape[1:]), np.complex64)
-    transform(np.ascontiguousarray(a), np.ascontiguousarray(b), out)
+    _transform(np.ascontiguousarray(a), np.ascontiguousarray(b), out)
     return out
 
 
@@ -131,7 +136,7 @@ def _row(weights: np.ndarray, frames: np.ndarray, m: int, out: np.ndarray) -> No
 
 
 @kernel
-def transform(matrix: np.ndarray, frames: np.ndarray, out: np.ndarray) -> None:
+def _transform(matrix: np.ndarray, frames: np.ndarray, out: np.ndarray) -> None:
     """Equation 1: out (I, M, K) = matrix (I, L, K) frames (L, M, K). `out` may be `frames`."""
     rows = np.empty((len(out), out.shape[2]), np.complex64)
     for m in range(out.shape[1]):
@@ -203,7 +208,9 @@ def _correlations(frames: np.ndarray, precisions: np.ndarray, out: np.ndarray) -
 
 
 @kernel
-def _between(correlation: np.ndarray, first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
+def _output_correlation(
+    correlation: np.ndarray, first: np.ndarray, second: np.ndarray, out: np.ndarray
+) -> None:
     """The 2x2 correlation of the outputs of two rows of G, in the closed form's four rows."""
     out.fill(0)
     for a in range(len(first)):
@@ -219,16 +226,23 @@ def _between(correlation: np.ndarray, first: np.ndarray, second: np.ndarray, out
 
 
 @kernel
-def _scale(u: complex, v: complex, seen: np.ndarray, i: int, k: int) -> f32:
+def _scale(u: complex, v: complex, pair_correlations: np.ndarray, i: int, k: int) -> f32:
     """Equation 17: what gives the row (u, v) a weighted power of 1."""
-    alone = (u * u.conjugate()).real * seen[i, 0, k] + (v * v.conjugate()).real * seen[i, 1, k]
-    cross = (u * v.conjugate() * complex(seen[i, 2, k], seen[i, 3, k])).real
+    alone = (u * u.conjugate()).real * pair_correlations[i, 0, k] + (
+        v * v.conjugate()
+    ).real * pair_correlations[i, 1, k]
+    cross = (u * v.conjugate() * complex(pair_correlations[i, 2, k], pair_correlations[i, 3, k])).real
     return f32(1) / np.sqrt(max(alone + f32(2) * cross, f32(1e-6) * abs(alone) + f32(1e-20)))
 
 
 @kernel
 def _recombine(
-    projector: np.ndarray, seen: np.ndarray, matrix: np.ndarray, mixing: np.ndarray, i: int, j: int
+    projector: np.ndarray,
+    pair_correlations: np.ndarray,
+    matrix: np.ndarray,
+    mixing: np.ndarray,
+    i: int,
+    j: int,
 ) -> None:
     """Replace rows i and j of G by the larger rows of P and of I - P, and keep G's inverse in step."""
     one: Any = np.complex64(1)
@@ -245,7 +259,7 @@ def _recombine(
         if not ((miss * miss.conjugate()).real < f32(1e-4) and f32(0.1) < size < f32(1e6)):
             a, b, c, d, determinant, size = one, zero, zero, one, one, one.real
         inverse = determinant.conjugate() * (f32(1) / size)
-        first, second = _scale(a, b, seen, 0, k), _scale(c, d, seen, 1, k)
+        first, second = _scale(a, b, pair_correlations, 0, k), _scale(c, d, pair_correlations, 1, k)
         for n in range(matrix.shape[1]):
             u, v = matrix[i, n, k], matrix[j, n, k]
             matrix[i, n, k], matrix[j, n, k] = (a * u + b * v) * first, (c * u + d * v) * second
