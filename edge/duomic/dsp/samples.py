@@ -7,7 +7,8 @@ import soxr
 
 RATES = (8000, 192000)  # Hz, least and most
 LOUDEST = 2.0**31  # beyond any recording, even one whose floats hold raw integers
-DEAD = 1e-3  # of the loudest channel's power: microphones on one board never differ by 30 dB
+DEAD_MICROPHONE_DB = -30.0  # relative to the loudest channel: working microphones on one board differ less
+DEAD = 10 ** (DEAD_MICROPHONE_DB / 10)  # the same, as a power ratio
 
 
 def finite(x: np.ndarray) -> np.ndarray:

@@ -21,8 +21,8 @@ from duomic.storage.files import replacing
 
 __all__ = ["DEMO", "PHRASES", "Recording", "find", "read", "read_mono", "resample", "write", "writing"]
 
-DEMO = Path(__file__).with_name("demo.flac")
-PHRASES = Path(__file__).with_name("phrases.ogg")  # dry synthetic speech, to check a learnt noise with
+DEMO = Path(__file__).parents[1] / "demo.flac"
+PHRASES = Path(__file__).parents[1] / "phrases.ogg"  # dry synthetic speech, to check a learnt noise with
 ANY = (1, 64)  # channels, least and most
 
 # Suffix: container and coding written. Float keeps both very quiet sound and peaks above full scale.
