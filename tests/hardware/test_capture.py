@@ -1,7 +1,9 @@
 import os
 import subprocess
 import sys
+import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from duomic import DuomicError
 from duomic.hardware import capture, cards
 from duomic.hardware.capture import Capture, CaptureSettings
+from duomic.hardware.settings import word_or_path
 from rigs.alsa import Card, encode
 from rigs.broker import until
 
@@ -163,8 +166,102 @@ def test_a_new_process_finds_the_hat_and_prints_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"board": "v3"}, {"gain_db": float("nan")}, {"rate": 1}, {"block_ms": 0}, {"device": " "}]
+    "settings",
+    [
+        {"board": "v3"},
+        {"gain_db": float("nan")},
+        {"rate": 1},
+        {"block_ms": 0},
+        {"device": " "},
+        {"device": "Off"},
+    ],
 )
 def test_bad_settings_are_refused(settings):
     with pytest.raises(DuomicError, match=next(iter(settings))):
         CaptureSettings(**settings)
+
+
+def test_words_are_taken_in_any_case():
+    typed = CaptureSettings(device="AUTO ", board=" ReSpeaker-V2", reference="OFF")
+    assert typed == CaptureSettings(device="auto", board="respeaker-v2", reference="off")
+    assert CaptureSettings(device="Array").device == "Array"
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("Auto", "auto"),
+        ("on", "auto"),
+        ("None", "off"),
+        ("", "off"),
+        ("played", "{folder}/played"),  # a FIFO that exists
+        ("run/later", "{folder}/run/later"),
+        ("./off", "{folder}/off"),
+        ("~/played", "{home}/played"),
+        ("/run/played", "/run/played"),
+        ("default", "default"),
+        ("loop", "loop"),
+        ("plughw:Loopback,1", "plughw:Loopback,1"),
+        ("tee:loop,'/tmp/copy',raw", "tee:loop,'/tmp/copy',raw"),
+    ],
+)
+def test_the_reference_is_a_word_a_path_or_a_pcm(tmp_path, typed, meant):
+    os.mkfifo(tmp_path / "played")
+    found = CaptureSettings(reference=typed).resolved(tmp_path).reference
+    assert found == meant.format(folder=tmp_path, home=Path.home())
+
+
+def test_a_word_never_names_a_file():
+    found = [word_or_path(text, Path("/etc/duomic")) for text in ("OFF", " false", "AUTO", "tap")]
+    assert found == ["off", "off", "auto", "/etc/duomic/tap"]
+
+
+def test_nothing_heard_while_muted_is_reported_then_or_later(card, listen):
+    hat = card(np.sign(NOISE), paced=False)
+    heard = listen(device="card")
+    heard.until(lambda: "clipping" in heard.capture.problems)
+    heard.capture.mute(True)
+    heard.more(5 * 16000)
+    assert (heard.capture.problems, heard.capture.status()["levels_db"]) == ({}, [None, None])
+    hat.play(NOISE)
+    heard.more(2048)
+    heard.capture.mute(False)
+    seen = set()
+    heard.until(lambda: seen.update(heard.capture.problems) or heard.capture.status()["levels_db"][0])
+    end = heard.capture.frames + 5 * 16000
+    heard.until(lambda: seen.update(heard.capture.problems) or heard.capture.frames > end)
+    assert seen == set()
+    assert heard.capture.status()["levels_db"] == pytest.approx([-25.5, -25.5], abs=2)
+
+
+def test_audio_that_waited_in_the_ring_while_muted_is_not_measured(card):
+    card()
+    levels = []
+
+    def on_block(block):
+        levels.append(reader.status()["levels_db"])
+        if len(levels) == 1:
+            time.sleep(0.4)
+            reader.mute(False)
+
+    reader = Capture(CaptureSettings("card", reference="off"), on_block)
+    reader.mute(True)
+    reader.start()
+    until(lambda: levels and levels[-1][0])
+    reader.stop()
+    assert levels[:6] == [[None, None]] * 6
+
+
+def test_check_never_waits_for_amixer(card, listen, monkeypatch):
+    card(board="respeaker-v1")
+    monkeypatch.setattr(capture, "MIXER_CHECKS", (0.0, 0.0))
+    heard = listen()
+    heard.more(1)
+    callers, release = [], threading.Event()
+    monkeypatch.setattr(
+        capture.mixer, "apply", lambda *_, **__: (callers.append(threading.current_thread()), release.wait(5))
+    )
+    heard.until(lambda: callers)
+    heard.more(2048)
+    release.set()
+    assert [thread.name for thread in callers] == ["mixer"]

@@ -1,10 +1,12 @@
 """Capture that outlasts its faults: find the card, set its mixer, read, and start again when that fails."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,11 +65,13 @@ class Capture:
         self._reference = Reference(source) if source else None
         self.has_reference = source is not None
         self._channels = ChannelWatch()
+        self._unmuted_at = -math.inf  # monotonic time; infinite while muted
         self._location: cards.Location | None = None
         self._granted: dict[str, Any] = {"device": settings.device, "rate": None, "format": None}
         self.failure: dict[str, str] = {}  # why no audio is arriving
         self._mixer_problem: str | None = None
         self._next_mixer_check = self._overrun_until = 0.0
+        self._mixer_thread = threading.Thread()
         self._error: Exception | None = None
         self._reader = _Reader(threading.Event())
         self._threads: list[threading.Thread] = []
@@ -90,6 +94,13 @@ class Capture:
         counts = {"overruns": self.overruns, "reopens": self.reopens, "levels_db": self._channels.levels_db}
         return {"board": self.board.name, **self._granted, **counts}
 
+    def mute(self, muted: bool) -> None:
+        """From any thread. Blocks still arrive, but no level or channel fault is derived from muted audio."""
+        if muted:
+            self._unmuted_at, self._channels = math.inf, ChannelWatch()
+        else:
+            self._unmuted_at = min(self._unmuted_at, time.monotonic())
+
     def start(self) -> None:
         self._reader = _Reader(threading.Event())
         self._threads.append(
@@ -98,7 +109,7 @@ class Capture:
         self._threads[-1].start()
 
     def check(self) -> None:
-        """Call once a second. Raises what `on_block` raised, replaces a hung reader, guards the mixer."""
+        """Call once a second; it never blocks. Raises what `on_block` raised, and replaces a hung reader."""
         if self._error:
             raise self._error
         now, since = time.monotonic(), self._reader.reading_since
@@ -111,7 +122,10 @@ class Capture:
                 self.start()
         elif self._location and not self.failure and now > self._next_mixer_check:
             self._next_mixer_check = now + MIXER_CHECKS[1]
-            self._set_mixer(self._location, speaker=False)
+            if not self._mixer_thread.is_alive():
+                restore = partial(self._set_mixer, self._location, speaker=False)
+                self._mixer_thread = threading.Thread(target=restore, name="mixer", daemon=True)
+                self._mixer_thread.start()
 
     def stop(self) -> None:
         self._reader.dismissed.set()
@@ -188,7 +202,9 @@ class Capture:
                 if gap:
                     self._reference.restart()
                 playback = self._reference.take(count)
-            self._channels.update(samples)
+            channels = self._channels  # read first: a mute that comes after the test replaces it
+            if heard >= self._unmuted_at:
+                channels.update(samples)
             self.failure = {}
             self.frames += count
             self._on_block(Block(samples, playback, time.time() - (now - heard), gap))

@@ -24,13 +24,16 @@ class ChannelWatch:
     def __init__(self) -> None:
         self.problems: dict[str, str] = {}
         self._excerpts = np.zeros((EXCERPTS, 2, EXCERPT), np.float32)
+        self._newest: np.ndarray | None = None
         self._count = self._filled = self._skip = 0
         self._dead: tuple[int, float] | None = None  # the side, and the level it never rose above
 
     @property
-    def levels_db(self) -> list[float]:
-        """Both channels' levels in the newest excerpt."""
-        return [round(float(level), 1) for level in levels_db(self._excerpts[self._count - 1])]
+    def levels_db(self) -> list[float | None]:
+        """Both channels' levels in the newest excerpt, if there is one."""
+        if self._newest is None:
+            return [None, None]
+        return [round(float(level), 1) for level in levels_db(self._newest)]
 
     def update(self, samples: np.ndarray) -> None:
         """samples: (n, 2)."""
@@ -40,6 +43,7 @@ class ChannelWatch:
             self._filled += len(taken)
             self._skip += len(taken)
             if self._filled == EXCERPT:
+                self._newest = self._excerpts[self._count]
                 self._filled, self._count = 0, (self._count + 1) % EXCERPTS
                 self._skip += INTERVAL - EXCERPT
                 if self._count == 0:

@@ -27,12 +27,16 @@ _BRIGHTNESS = 8  # of 31
 
 
 class Panel:
-    """Does nothing on a board without them. `on_button` gets "press" or "long_press", on its own thread."""
+    """Thread-safe, and inert on a board without them.
+
+    `on_button` gets "press" or "long_press" on a thread that does nothing else and takes no lock.
+    """
 
     def __init__(
         self, board: Board, *, leds: bool = True, button: bool = True, on_button: Callable[[str], None]
     ) -> None:
-        self.problems: dict[str, str] = {}
+        self._leds_problem = self._button_problem = ""
+        self._leds_lock = threading.Lock()
         self._wanted = leds, button
         self._on_button = on_button
         self._board = board
@@ -42,31 +46,37 @@ class Panel:
         self._stop = os.eventfd(0)
         self.attach(board)
 
+    @property
+    def problems(self) -> dict[str, str]:
+        found = {"leds": self._leds_problem, "button": self._button_problem}
+        return {code: message for code, message in found.items() if message}
+
     def attach(self, board: Board) -> None:
-        """Take what is not yet taken. Call it again now and then: the HAT may be found or freed later."""
-        self._board = board
-        if self._wanted[0] and board.leds and self._spi is None:
-            self._paint()
+        """Open what is not yet open. Call it periodically: the HAT may be found or freed later."""
+        with self._leds_lock:
+            self._board = board
+            if self._wanted[0] and board.leds and self._spi is None:
+                self._paint()
         if self._wanted[1] and board.button is not None and not (self._watcher and self._watcher.is_alive()):
             try:
                 line = _request(board.button)
             except (ImportError, OSError) as error:
-                self._report(
-                    "button",
+                self._button_problem = (
                     f"cannot use the button ({error}): join the gpio group, or leave it to the program "
-                    "that has it with [panel] button = false",
+                    "that has it with [panel] button = false"
                 )
             else:
-                self._report("button", None)
+                self._button_problem = ""
                 self._watcher = threading.Thread(target=self._watch, args=[line], name="button", daemon=True)
                 self._watcher.start()
 
     def show(self, state: str) -> None:
         """One of COLOURS."""
-        if state != self._state:
-            self._state = state
-            if self._spi is not None:
-                self._paint()
+        with self._leds_lock:
+            if state != self._state:
+                self._state = state
+                if self._spi is not None:
+                    self._paint()
 
     def close(self) -> None:
         self.show("idle")
@@ -74,7 +84,8 @@ class Panel:
         if self._watcher:
             self._watcher.join()
         os.close(self._stop)
-        self._release_leds()
+        with self._leds_lock:
+            self._release_leds()
 
     def _paint(self) -> None:
         red, green, blue = COLOURS[self._state]
@@ -83,13 +94,12 @@ class Panel:
                 self._spi = os.open(DEV / str(self._board.leds), os.O_WRONLY)
                 fcntl.ioctl(self._spi, _SPI_SPEED, struct.pack("I", 4_000_000))
             os.write(self._spi, bytes(4) + bytes([0xE0 | _BRIGHTNESS, blue, green, red]) * 3 + bytes(8))
-            self._report("leds", None)
+            self._leds_problem = ""
         except OSError as error:
             self._release_leds()
-            self._report(
-                "leds",
+            self._leds_problem = (
                 f"cannot use the LEDs ({error}): put dtparam=spi=on in config.txt and join the spi group, "
-                "or set [panel] leds = false",
+                "or set [panel] leds = false"
             )
 
     def _release_leds(self) -> None:
@@ -112,10 +122,6 @@ class Panel:
                     if held and not pressed:
                         self._on_button("press")
                     held = pressed
-
-    def _report(self, code: str, message: str | None) -> None:
-        others = {key: text for key, text in self.problems.items() if key != code}
-        self.problems = others | ({code: message} if message else {})
 
 
 def _request(offset: int) -> Any:
