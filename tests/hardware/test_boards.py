@@ -1,11 +1,12 @@
 import errno
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from duomic import DuomicError
-from duomic.hardware import boards, capture, cards
+from duomic.hardware import boards, capture, cards, mixer
 from rigs.alsa import Card
 
 HISS = np.random.default_rng(0).normal(0, 0.01, (8000, 2)).astype(np.float32)
@@ -53,7 +54,7 @@ def test_with_no_hat_only_a_sole_microphone_is_taken(card, tmp_path, monkeypatch
 def test_the_wm8960_is_unmuted_with_equal_fixed_gains(card, listen):
     hat = card(board="respeaker-v1")
     hat.control("Capture Volume", [10, 60])
-    hat.control("Headphone Playback Volume", 90)
+    hat.control("ALC Function", 3)
     heard = listen(gain_db=41)
     heard.more(1)
     assert hat.control("Capture Volume") == [51, 51]  # 20 dB of boost, and -17.25 + 51 * 0.75
@@ -61,14 +62,67 @@ def test_the_wm8960_is_unmuted_with_equal_fixed_gains(card, listen):
     assert hat.control("Left Input Mixer Boost Switch") == [1]
     assert hat.control("ALC Function") == [0]
     assert hat.control("Speaker Playback Volume") == [121, 121]
-    assert hat.control("Headphone Playback Volume") == [90, 90]
     assert heard.capture.problems == {}
 
 
 def test_the_aic3104_loses_its_automatic_gain(card, listen):
     hat = card(board="respeaker-v2")
+    hat.control("AGC Switch", 1)
     listen().more(1)
     assert (hat.control("AGC Switch"), hat.control("PGA Capture Volume")) == ([0, 0], [70, 70])
+
+
+LEVELS = {
+    "respeaker-v1": {
+        "Playback Volume": 255,
+        "Speaker Playback Volume": 121,
+        "Headphone Playback Volume": 115,
+    },
+    "respeaker-v2": {
+        "PCM Playback Volume": 127,
+        "HP DAC Playback Volume": 118,
+        "Line DAC Playback Volume": 118,
+    },
+}
+
+
+def levels_after_start(hat, board, gain_db=None):
+    mixer.apply(hat.id, boards.board_named(board), gain_db, speaker=True)
+    assert all(len(set(hat.control(name))) == 1 for name in LEVELS[board])
+    return {name: hat.control(name)[0] for name in LEVELS[board]}
+
+
+@pytest.mark.parametrize("board", LEVELS)
+@pytest.mark.parametrize("history", ["reset", "first boot", "set up for capture alone"])
+def test_the_loudspeaker_starts_audible(card, board, history):
+    hat = card(board=board)
+    if history != "reset":
+        hat.first_boot()
+    if history == "set up for capture alone":  # as 0.1.1 left it
+        mixer.apply(hat.id, boards.board_named(board), None, speaker=False)
+    assert levels_after_start(hat, board) == LEVELS[board]
+
+
+@pytest.mark.parametrize("board", LEVELS)
+def test_a_level_chosen_before_the_first_start_stays(card, board):
+    hat = card(board=board)
+    hat.first_boot()
+    name = list(LEVELS[board])[-1]
+    hat.control(name, 90)
+    assert levels_after_start(hat, board) == LEVELS[board] | {name: 90}
+
+
+@pytest.mark.parametrize(
+    ("board", "steps"),
+    [("respeaker-v1", (255, 0, 0)), ("respeaker-v1", (215, 101, 115)), ("respeaker-v2", (80, 71, 0))],
+)
+def test_levels_chosen_later_stay_even_where_a_boot_would_leave_them(card, board, steps):
+    hat = card(board=board)
+    levels_after_start(hat, board)
+    chosen = dict(zip(LEVELS[board], steps, strict=True))
+    for name, step in chosen.items():
+        hat.control(name, step)
+    assert levels_after_start(hat, board, gain_db=41) == levels_after_start(hat, board) == chosen
 
 
 def test_a_control_that_does_not_take_is_reported_then_restored(card, listen, monkeypatch):
@@ -100,20 +154,34 @@ def test_a_hat_is_asked_for_what_its_loudspeaker_needs(card, listen):
 
 
 @pytest.mark.parametrize(
-    ("answers", "expected"),
+    ("chips", "bound", "expected"),
     [
-        ({0x18: 0}, "respeaker-v2"),
-        ({0x1A: 0}, "respeaker-v1"),
-        ({0x1A: errno.EBUSY}, "respeaker-v1"),
-        ({}, None),
+        ({0x18}, set(), "respeaker-v2"),
+        ({0x18}, {0x18}, "respeaker-v2"),
+        ({0x1A}, set(), "respeaker-v1"),
+        ({0x1A}, {0x1A}, "respeaker-v1"),
+        ({0x1A}, {0x18}, "respeaker-v1"),  # under v2's overlay
+        ({0x1A, 0x18}, set(), "respeaker-v1"),  # beside a sensor
+        (set(), {0x18}, None),
+        (set(), set(), None),
     ],
 )
-def test_the_i2c_probe_tells_the_revisions_apart(tmp_path, monkeypatch, answers, expected):
-    def ioctl(device, request, address):
-        if code := answers.get(address, errno.EREMOTEIO):
-            raise OSError(code, "no")
+def test_the_i2c_probe_asks_the_chip(tmp_path, monkeypatch, chips, bound, expected):
+    """As the kernel's i2c-dev: I2C_SLAVE refuses a bound address, and only a transfer reaches the chip."""
+    addressed = []
 
-    monkeypatch.setattr(boards.fcntl, "ioctl", ioctl)
+    def ioctl(device, request, address):
+        if {0x0703: address in bound, 0x0706: False}[request]:
+            raise OSError(errno.EBUSY, "Device or resource busy")
+        addressed.append(address)
+
+    def write(descriptor, data):
+        assert data == b""  # any byte would select or change a register
+        if addressed[-1] not in chips:
+            raise OSError(errno.EREMOTEIO, "Remote I/O error")
+
+    monkeypatch.setattr(boards, "fcntl", SimpleNamespace(ioctl=ioctl))
+    monkeypatch.setattr(boards, "os", SimpleNamespace(write=write))
     (tmp_path / "i2c").touch()
     assert boards.probe_i2c(tmp_path / "i2c") == expected
     assert boards.probe_i2c(tmp_path / "absent") is None

@@ -69,6 +69,7 @@ def test_the_merged_tree_describes_the_hat(tmp_path, tree, name, codec, hertz):
     assert get(link, "sound-dai") == get(chip, "phandle")
     assert get(link, "clocks") == get("/duomic-mclk", "phandle")
     assert get("/duomic-mclk", "clock-frequency") == hertz
+    assert (board.codec, board.mclk_hz) == (codec, int(hertz))
     for role in ("bitclock", "frame"):
         assert get("/duomic-sound", f"simple-audio-card,{role}-master") == get(link, "phandle")
     assert get("/duomic-sound", "simple-audio-card,name") == board.cards[0]

@@ -19,29 +19,45 @@ _STATE = np.dtype(
     + [("id", "S16")]
 )
 _CONTROL = np.dtype(
-    [("name", "S44"), *((name, "i4") for name in ("type", "count", "highest", "stuck")), ("value", "i4", 2)]
+    [("name", "S44")]
+    + [(name, "i4") for name in ("type", "count", "highest", "stuck")]
+    + [(name, "i4", 2) for name in ("value", "scale")]
 )
 
 # The kernel drivers' controls: name -> (type, channels, highest value, value at the start).
-# They start as after a reset, except that automatic gain is on, as other software leaves it.
+# They start as the drivers leave them.
 _WM8960 = {
-    "Capture Volume": (_VOLUME, 2, 63, 23),
+    "Capture Volume": (_VOLUME, 2, 63, 39),
     "Capture Volume ZC Switch": (_SWITCH, 2, 1, 0),
     "Capture Switch": (_SWITCH, 2, 1, 0),
     "ADC PCM Capture Volume": (_VOLUME, 2, 255, 195),
     "ADC Polarity": (_CHOICE, 1, 3, 0),
     "ADC Data Output Select": (_CHOICE, 1, 3, 0),
     "ADC High Pass Filter Switch": (_SWITCH, 1, 1, 0),
-    "ALC Function": (_CHOICE, 1, 3, 3),
+    "ALC Function": (_CHOICE, 1, 3, 0),
     "Noise Gate Switch": (_SWITCH, 1, 1, 0),
+    "Playback Volume": (_VOLUME, 2, 255, 255),
     "Speaker Playback Volume": (_VOLUME, 2, 127, 0),
     "Headphone Playback Volume": (_VOLUME, 2, 127, 0),
 }
 _AIC3104 = {
     "PGA Capture Volume": (_VOLUME, 2, 119, 32),
     "PGA Capture Switch": (_SWITCH, 2, 1, 1),
-    "AGC Switch": (_SWITCH, 2, 1, 1),
+    "AGC Switch": (_SWITCH, 2, 1, 0),
     "ADC HPF Cut-off": (_CHOICE, 2, 3, 0),
+    "PCM Playback Volume": (_VOLUME, 2, 127, 80),
+    "HP DAC Playback Volume": (_VOLUME, 2, 118, 71),
+    "Line DAC Playback Volume": (_VOLUME, 2, 118, 71),
+}
+# The drivers' dB scales: the lowest value and the step, in hundredths of a dB.
+_SCALES = {
+    "Capture Volume": (-1725, 75),
+    "Playback Volume": (-12750, 50),
+    "Speaker Playback Volume": (-12100, 100),
+    "Headphone Playback Volume": (-12100, 100),
+    "PCM Playback Volume": (-6350, 50),
+    "HP DAC Playback Volume": (-5900, 50),
+    "Line DAC Playback Volume": (-5900, 50),
 }
 for _side in ("Left", "Right"):
     _WM8960[f"{_side} Input Mixer Boost Switch"] = _WM8960[f"{_side} Output Mixer PCM Playback Switch"] = (
@@ -109,7 +125,10 @@ class Card:
         self._state = np.memmap(self.folder / "state", _STATE, "w+", shape=1)
         self._state[0] = (0, self.rate, FORMATS[self.format], samples.shape[1], paced, loop, 0, 0, self.id)
         self._controls = np.memmap(self.folder / "controls", _CONTROL, "w+", shape=len(controls))
-        self._controls[:] = [(name, *facts[:3], 0, [facts[3]] * 2) for name, facts in controls.items()]
+        self._controls[:] = [
+            (name, *facts[:3], 0, [facts[3]] * 2, _SCALES.get(name, (0, 0)))
+            for name, facts in controls.items()
+        ]
         self.play(samples)
         library = _library()
         arguments = "@args [ CARD DEV ]; @args.CARD.type string; @args.DEV.type integer"
@@ -150,6 +169,12 @@ class Card:
     def fault(self, name):
         """One of FAULTS, until None. "overrun" happens once, "stall" stops the clock, "hang" blocks."""
         self._state["fault"] = FAULTS.index(name)
+
+    def first_boot(self):
+        """Run the real `alsactl init`, as udev does for a card with no saved state."""
+        command = ["/usr/sbin/alsactl", "--no-ucm", "init"]
+        done = subprocess.run(command, env=os.environ | self.env, capture_output=True, text=True)
+        assert "generic method" in done.stdout + done.stderr, done
 
     def control(self, name, value=None, *, stuck=False):
         """A mixer control's values, after setting them if `value` is given."""

@@ -16,7 +16,7 @@
 
 enum { WELL, OVERRUN, BUSY, UNPLUGGED, ERRORS, OVERRUNS, STALL, HANG };
 struct state { int64_t fault, rate, format, channels, paced, loop, version, position; char id[16]; };
-struct control { char name[44]; int type, count, highest, stuck, value[2]; };
+struct control { char name[44]; int type, count, highest, stuck, value[2], lowest_cdb, step_cdb; };
 
 static int open_file(const char *name, int flags) {
     char path[4096];
@@ -164,12 +164,22 @@ static int list(snd_ctl_ext_t *ext, unsigned key, snd_ctl_elem_id_t *id) {
 
 static snd_ctl_ext_key_t find(snd_ctl_ext_t *ext, const snd_ctl_elem_id_t *id) {
     for (int key = 0; key < count(ext); key++)
-        if (!strcmp(controls[key].name, snd_ctl_elem_id_get_name(id))) return key;
+        if (!strcmp(controls[key].name, snd_ctl_elem_id_get_name(id)) && !snd_ctl_elem_id_get_index(id)) {
+            snd_ctl_elem_id_set_numid((snd_ctl_elem_id_t *)id, key + 1); /* as the kernel does: dB scales need it */
+            return key;
+        }
     return SND_CTL_EXT_KEY_NOT_FOUND;
 }
 
 static int attribute(snd_ctl_ext_t *ext, snd_ctl_ext_key_t key, int *type, unsigned *access, unsigned *values) {
     *type = controls[key].type, *access = SND_CTL_EXT_ACCESS_READWRITE, *values = controls[key].count;
+    if (controls[key].step_cdb) *access |= SND_CTL_EXT_ACCESS_TLV_READ | SND_CTL_EXT_ACCESS_TLV_CALLBACK;
+    return 0;
+}
+
+static int decibels(snd_ctl_ext_t *ext, snd_ctl_ext_key_t key, int write, unsigned numid, unsigned *tlv, unsigned size) {
+    unsigned scale[] = {SND_CTL_TLVT_DB_SCALE, 2 * sizeof(int), controls[key].lowest_cdb, controls[key].step_cdb};
+    memcpy(tlv, scale, sizeof scale);
     return 0;
 }
 
@@ -195,7 +205,7 @@ static int choice(snd_ctl_ext_t *ext, snd_ctl_ext_key_t key, unsigned item, char
     } \
     static int write_##kind(snd_ctl_ext_t *ext, snd_ctl_ext_key_t key, type *values) { \
         for (int i = 0; i < controls[key].count && !controls[key].stuck; i++) controls[key].value[i] = values[i]; \
-        return 1; \
+        return 0; /* as the kernel does: alsactl takes anything else for a failure */ \
     }
 ACCESSORS(integer, long)
 ACCESSORS(choice, unsigned)
@@ -211,7 +221,7 @@ SND_CTL_PLUGIN_DEFINE_FUNC(card) {
     if (controls) munmap(controls, controls_size);
     controls = map_file("controls", &controls_size);
     snd_ctl_ext_t *ext = calloc(1, sizeof *ext);
-    ext->version = SND_CTL_EXT_VERSION, ext->poll_fd = -1, ext->callback = &callbacks;
+    ext->version = SND_CTL_EXT_VERSION, ext->poll_fd = -1, ext->callback = &callbacks, ext->tlv.c = decibels;
     memcpy(ext->id, (char *)shared()->id, sizeof ext->id);
     int error = snd_ctl_ext_create(ext, name, mode);
     *handlep = ext->handle;

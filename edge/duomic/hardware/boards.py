@@ -1,9 +1,9 @@
 """Board profiles, read from `firmware_config/<board>/board.toml`. Needs only the standard library."""
 
-import errno
 import fcntl
 import os
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -12,7 +12,7 @@ from pathlib import Path
 from duomic.errors import DuomicError
 
 FIRMWARE = Path(str(files("duomic.firmware")))
-_I2C_SLAVE = 0x0703  # ioctl: address the next transfers to this device
+_I2C_SLAVE_FORCE = 0x0706  # ioctl: address the next transfers to this device, even if a driver is bound
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,16 @@ class Gain:
     step_db: float
     steps: int
     default_db: float
+    reset_step: int | None = None  # where the driver leaves it
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A playback control, in its own steps."""
+
+    level: int  # what duomic sets
+    reset: int  # what the driver sets
+    alsactl: int  # after `alsactl init`, which runs at boot when no mixer state was saved
 
 
 @dataclass(frozen=True)
@@ -32,12 +42,14 @@ class Board:
     title: str
     spacing: float  # metres between the microphones
     i2c_address: int | None = None
+    codec: str | None = None  # its `compatible` in the device tree
+    mclk_hz: int | None = None  # the codec's oscillator
     cards: list[str] = field(default_factory=list)  # ALSA ids that it appears under
     leds: str | None = None  # SPI device
     button: int | None = None  # GPIO line
     gain: Gain | None = None
     mixer: dict[str, str] = field(default_factory=dict)
-    speaker: dict[str, str] = field(default_factory=dict)
+    speaker: dict[str, Volume] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -64,6 +76,7 @@ def boards() -> dict[str, Board]:
         facts = tables.get(table.pop("like", None), {}) | table
         if "gain" in facts:
             facts["gain"] = Gain(**facts["gain"])
+        facts["speaker"] = {key: Volume(**steps) for key, steps in facts.get("speaker", {}).items()}
         found[name] = Board(name, **facts)
     return found
 
@@ -75,14 +88,13 @@ def board_named(name: str) -> Board:
 
 
 def probe_i2c(bus: Path = Path("/dev/i2c-1")) -> str | None:
-    """The ReSpeaker revision whose codec answers on the bus, with or without a driver."""
-    for name in ("respeaker-v2", "respeaker-v1"):
-        try:
-            with bus.open("r+b", buffering=0) as device:
-                fcntl.ioctl(device, _I2C_SLAVE, boards()[name].i2c_address or 0)
-                os.write(device.fileno(), b"")  # the address alone: a WM8960 cannot be read
-        except OSError as error:
-            if error.errno != errno.EBUSY:  # busy: a driver has found it already
-                continue
-        return name
+    """The ReSpeaker revision whose codec acknowledges its address.
+
+    A bound driver proves nothing: the AIC3104's binds wherever an overlay puts it, chip or no chip.
+    """
+    for name in ("respeaker-v1", "respeaker-v2"):  # v2 last, as many sensors share its address
+        with suppress(OSError), bus.open("r+b", buffering=0) as device:
+            fcntl.ioctl(device, _I2C_SLAVE_FORCE, boards()[name].i2c_address or 0)
+            os.write(device.fileno(), b"")  # the address alone: a WM8960 cannot be read
+            return name
     return None

@@ -23,14 +23,14 @@ def differences(found: dict[str, str], wanted: dict[str, str]) -> list[str]:
 
 
 def apply(card: str, board: Board, gain_db: float | None, *, speaker: bool) -> None:
-    """Give the card the board's settings and read them back. With `speaker`, also raise muted outputs."""
+    """Give the card the board's settings and read them back. With `speaker`, also its playback levels."""
     wanted = board.controls(gain_db)
     if not wanted:
         return
     found = read(card)
     changes = {name: value for name, value in wanted.items() if found.get(name, value) != value}
     if speaker:
-        changes |= {name: value for name, value in board.speaker.items() if found.get(name) == "0,0"}
+        changes |= _playback_levels(found, board, changes)
     if changes:
         _amixer(card, "--stdin", "".join(f"cset \"name='{name}'\" {to}\n" for name, to in changes.items()))
         found = read(card)
@@ -39,6 +39,29 @@ def apply(card: str, board: Board, gain_db: float | None, *, speaker: bool) -> N
             f"the mixer of {card} did not take {len(wrong)} of the settings for a {board.title} "
             f"({wrong[0]}): check [capture] board, and stop any program that resets the mixer"
         )
+
+
+def _playback_levels(found: dict[str, str], board: Board, capture_changes: dict[str, str]) -> dict[str, str]:
+    """The playback controls to raise: those that nobody has set.
+
+    The mixer itself shows whether duomic has set it before. A record on disk would not do, because a power
+    cut loses the levels that ALSA saves at shutdown.
+    """
+
+    def is_at(name: str, step: int | None) -> bool:
+        return found.get(name) == f"{step},{step}"
+
+    gain = board.gain
+    first_time = any(
+        not gain or name != gain.control or is_at(name, gain.reset_step) for name in capture_changes
+    )
+    if not first_time and not all(is_at(name, volume.alsactl) for name, volume in board.speaker.items()):
+        return {}
+    return {
+        name: f"{volume.level},{volume.level}"
+        for name, volume in board.speaker.items()
+        if is_at(name, volume.reset) or is_at(name, volume.alsactl)
+    }
 
 
 def _amixer(card: str, command: str, script: str = "") -> str:
