@@ -2,10 +2,9 @@
 
 import argparse
 import sys
-from importlib.util import find_spec
 from typing import Any
 
-from duomic.errors import DuomicError
+from duomic.errors import DuomicError, require_extra
 
 
 def add_arguments(group: Any) -> None:
@@ -24,16 +23,15 @@ def run(args: argparse.Namespace) -> None:
         raise DuomicError("name one corpus folder, which holds the folders speech, music and noise")
     if min(args.steps, args.batch) < 1 or args.seed < 0:
         raise DuomicError("--steps and --batch must be 1 or more, and --seed 0 or more")
-    if not find_spec("torch"):
-        raise DuomicError("training a network needs PyTorch: install duomic with its `train` extra")
+    require_extra("train", "torch", "training a network")
     from duomic.separation.layout import INT8_LAYERS, network_settings
     from duomic.storage import modelfile
-    from duomic.training.loop import fit
     from duomic.training.separation.live_task import LiveTask
+    from duomic.training.separation.trainer import train
     from duomic.training.separation.whole_file_task import WholeFileTask
 
     checkpoint = args.out.with_suffix(".checkpoint")
-    model, done = fit(
+    model, done = train(
         LiveTask if args.purpose == "live" else WholeFileTask,
         args.inputs[0],
         checkpoint,

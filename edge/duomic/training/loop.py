@@ -1,150 +1,56 @@
-"""The training loop for networks: repeatable from a seed, and resumable from its checkpoint."""
+"""The training loop for all networks: warm-up, linear decay and gradient clipping."""
 
-import os
-import pickle
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from duomic.errors import DuomicError
-from duomic.storage.files import replacing
-from duomic.training.sounds import Sounds
-
-LEARNING_RATE = 3e-3  # for a batch of 48
-MIN_STEPS_TO_COMPILE = 500  # compiling takes a minute
 WARM_UP_STEPS = 60
 DECAY_SHARE = 0.45  # the last part of training, over which the learning rate falls linearly to 0
+_REPORT_STEPS = 72  # over which the losses shown are averaged
 
 
-class Task(Protocol):
-    """A model, the examples that it learns from, and its losses."""
-
-    name: str
-    model: Any
-    batches: int  # of examples in one round
-    steps: int  # that one round yields
-
-    def fuse(self) -> None: ...
-    def example(self, sounds: Sounds, rng: np.random.Generator) -> tuple: ...
-    def losses(self, examples: list[Tensor]) -> Iterator[dict[str, Tensor]]: ...
-
-
-class _Examples:
-    """Example `index` depends on the seed and the index alone."""
-
-    def __init__(self, make: Callable[..., tuple], sounds: Sounds, seed: int) -> None:
-        self.make, self.sounds, self.seed = make, sounds, seed
-
-    def __getitem__(self, index: int) -> tuple:
-        return self.make(self.sounds, np.random.default_rng([self.seed, index]))
-
-
-def _optimisers(model: Any) -> list[Any]:
-    """Muon for the hidden matrices, and Adam for biases and the output layers."""
-    hidden: list[Tensor] = []
-    rest: list[Tensor] = []
-    for name, values in model.named_parameters():
-        inside = "weight" in name and not any(layer in name for layer in ("head", "scalars"))
-        (hidden if inside else rest).append(values)
-    return [
-        torch.optim.Muon(hidden, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(rest, betas=(0.9, 0.98), weight_decay=0.0),
-    ]
-
-
-def _rounds(examples: _Examples, numbers: range, size: int, device: str) -> Iterator[list[Tensor]]:
-    """Each round's examples, simulated in other processes while the round before is learnt."""
-    workers = max(len(os.sched_getaffinity(0)) - 1, 1)
-    piece = max(n for n in range(1, 9) if size % n == 0)
-    loader = DataLoader(
-        examples,
-        piece,
-        sampler=range(numbers.start * size, numbers.stop * size),
-        num_workers=workers,
-        prefetch_factor=size // piece // workers + 1,
-        pin_memory=device == "cuda",
-        multiprocessing_context="fork",
-        worker_init_fn=lambda _: os.nice(10),  # the loop that feeds the GPU comes first
-    )
-    pieces = iter(loader)
-    for _ in numbers:
-        parts = [[x.to(device, non_blocking=True) for x in next(pieces)] for _ in range(size // piece)]
-        yield [torch.cat(column) for column in zip(*parts, strict=True)]
-
-
-def fit(
-    make: Callable[[], Task],
-    corpus: Path,
-    checkpoint: Path,
+def optimise(
+    model: Any,
+    optimisers: list[Any],
+    losses: Iterable[dict[str, Tensor]],
     *,
     steps: int,
-    batch: int,
-    seed: int,
+    done: int = 0,
     minutes: float | None = None,
-) -> tuple[Any, int]:
-    """Train to `steps`, or until `minutes` have passed. Returns the model and the steps it has had."""
-    deadline = time.monotonic() + 60 * (minutes or np.inf)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    torch.manual_seed(seed)
-    task = make()
-    model = task.model.to(device)
-    parts, done = [model, *_optimisers(model)], 0
-    run = {"network": task.name, "seed": seed, "batch": batch}
-    if checkpoint.exists():
-        try:
-            saved = torch.load(checkpoint, map_location=device)
-            if saved["run"] != run:
-                raise DuomicError(
-                    f"{checkpoint} continues another run, {saved['run']}: match it or remove it"
-                )
-            for part, state in zip(parts, saved["parts"], strict=True):
-                part.load_state_dict(state)
-            done = saved["done"]
-        except (EOFError, KeyError, RuntimeError, pickle.UnpicklingError) as error:
-            raise DuomicError(f"{checkpoint} is damaged: remove it to start again") from error
-    torch.set_float32_matmul_precision("high" if device == "cuda" else "medium")
-    if steps - done >= MIN_STEPS_TO_COMPILE:
-        task.fuse()
-    torch.set_flush_denormal(True)
-    peak = LEARNING_RATE * (batch / 48) ** 0.25
+) -> Iterator[int]:
+    """Take one step on the sum of each dictionary of `losses`, and yield the steps done so far.
 
-    numbers = range(done // task.steps, -(-steps // task.steps))
-    steps = numbers.stop * task.steps
-    rounds = _rounds(_Examples(task.example, Sounds(corpus), seed), numbers, batch * task.batches, device)
-    with tqdm(total=steps, initial=done, unit="step", mininterval=2) as progress:
-        for examples in rounds:
-            history = []
-            for losses in task.losses(examples):
-                rate = peak * min((done + 1) / WARM_UP_STEPS, 1, (steps - done) / (DECAY_SHARE * steps))
-                history.append(torch.stack(list(losses.values())))
-                _step(model, parts[1:], history[-1].sum(), rate)
-                history[-1], done = history[-1].detach(), done + 1
-            means = torch.stack(history).nanmean(0).tolist()
-            progress.set_postfix(dict(zip(losses, means, strict=True)), refresh=False)
-            progress.update(task.steps)
-            with replacing(checkpoint) as scratch:
-                torch.save(
-                    {"run": run, "done": done, "parts": [part.state_dict() for part in parts]}, scratch
-                )
-            if time.monotonic() > deadline:
+    Each optimiser's `lr` at construction is its peak. With `minutes`, the schedule also ends by then.
+    """
+    started, history = time.monotonic(), []
+    with tqdm(total=steps, initial=done, unit="step", mininterval=2) as bar:
+        for named in losses:
+            progress = max(done / steps, (time.monotonic() - started) / (60 * minutes) if minutes else 0)
+            scale = max(min((done + 1) / WARM_UP_STEPS, 1, (1 - progress) / DECAY_SHARE), 0)
+            values = torch.stack(list(named.values()))
+            _step(model, optimisers, values.sum(), scale)
+            history.append(values.detach())
+            if len(history) == _REPORT_STEPS:
+                means = torch.stack(history).nanmean(0).tolist()
+                bar.set_postfix(dict(zip(named, means, strict=True)), refresh=False)
+                history.clear()
+            bar.update()
+            yield (done := done + 1)
+            if done >= steps or progress >= 1:
                 break
-    return model, done
 
 
-def _step(model: Any, optimisers: list[Any], loss: Tensor, rate: float) -> None:
+def _step(model: Any, optimisers: list[Any], loss: Tensor, scale: float) -> None:
     model.zero_grad()
     loss.backward()
     for values in model.parameters():
         if values.grad is not None:
-            values.grad.nan_to_num_(0, 0, 0)  # one degenerate scene must not end a run
+            values.grad.nan_to_num_(0, 0, 0)  # one degenerate example must not end a run
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     for optimiser in optimisers:
-        optimiser.param_groups[0]["lr"] = rate
+        optimiser.param_groups[0]["lr"] = optimiser.defaults["lr"] * scale
         optimiser.step()

@@ -11,7 +11,7 @@ from duomic import RATE
 from duomic.errors import DuomicError
 from duomic.separation.band_network import forget, load_network
 from duomic.separation.layout import SOUND_SPEED, network_settings
-from duomic.separation.live.background_prior import load_prior
+from duomic.separation.live.background_prior import BackgroundPrior, load_prior
 from duomic.separation.live.buffers import BOTH, NONE, POWER, new_state
 from duomic.separation.live.features import POST_FILTER, SOURCE_MODEL
 from duomic.separation.live.framing import DELAY, HOP, SHORT
@@ -83,9 +83,9 @@ class Cleaner:
         stream(self._state, self._source_model, self._post, self._prior, x, out)
         return out[0], out[1]
 
-    def use_background(self, model: Path | str | None) -> None:
+    def use_background(self, model: Path | str | BackgroundPrior | None) -> None:
         """Let a mixture model of the background join the E-step, or with None, leave it."""
-        self._prior = load_prior(model)
+        self._prior = model if isinstance(model, BackgroundPrior) else load_prior(model)
         self._state["prior_odds"] = 0
 
     def hint_tv(self, seconds: float) -> None:
@@ -95,10 +95,6 @@ class Cleaner:
     def hint_listening(self, seconds: float) -> None:
         """The assistant is listening: for this much more audio, the talker keeps the floor. 0 ends it."""
         self._state["listening_hint_hops"] = _hops(seconds)
-
-    def forget_direction(self) -> None:
-        """`direction` is None until a voice is heard again."""
-        self._state["voice_cross"] = 0
 
     @property
     def strength(self) -> float:
