@@ -13,18 +13,23 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import soundfile
 
 from duomic import RATE
+from duomic.outputs.base import Chunk, StatusReport
 from duomic.outputs.broker import AudioMode, BrokerSettings
+from duomic.outputs.group import OutputGroup
+from duomic.outputs.mqtt.connection import Connection
 from duomic.service.controls import Controls
-from duomic.service.remote import Remote
 from duomic.service.settings import DeviceSettings, Settings
-from duomic.service.state import State
+from duomic.service.state import SavedControls
+from duomic.service.wiring import mqtt_outputs
 from duomic.storage import audio
 from duomic.tools.sandbox import Mosquitto
 
 BLOCK = 1024
+UNUSED = np.zeros(BLOCK, np.float32)  # MQTT carries only the PCM
 COMMAND_S = 3.0  # how long someone speaks
 STATUS_S, STATUS = 30.0, {"stands in for the daemon's readings": "." * 900}
 MAX_DEVICES = 500  # this one process plays them all, within the usual limit of open files
@@ -34,23 +39,29 @@ DEADLINE_S = 120.0
 class Device:
     def __init__(self, name: str, broker: BrokerSettings, pcm: bytes, every_s: float) -> None:
         settings = Settings(device=DeviceSettings(id=name), mqtt=broker)
-        self.remote = Remote(settings, Controls(State(None, 1.0, 1.0), lambda _: None), self._want_status)
+        controls = Controls(SavedControls(None, 1.0, 1.0))
+        controls.listeners.append(self._want_status)
+        self.outputs = OutputGroup(lambda: 0.0)
+        for output in mqtt_outputs(settings, controls, ()):
+            self.outputs.add(output)
+        self.connection = next(output for output in self.outputs if isinstance(output, Connection))
         self._pcm, self._every_s = pcm, every_s
         self._samples = random.Random(name).randrange(round(every_s * RATE) // BLOCK) * BLOCK
         self._status_at = 0.0
 
-    def _want_status(self) -> None:
+    def _want_status(self, _control: str) -> None:
         self._status_at = 0.0
 
     def step(self, now: float) -> None:
-        self.remote.link.service()
+        self.outputs.poll()
         start = 2 * (self._samples % (len(self._pcm) // 2 // BLOCK * BLOCK))
         self._samples += BLOCK
         speaking = self._samples / RATE % self._every_s < COMMAND_S
-        self.remote.write(self._pcm[start : start + 2 * BLOCK], (self._samples, now), speaking, 0.0)
+        pcm = self._pcm[start : start + 2 * BLOCK]
+        self.outputs.write(Chunk(UNUSED, pcm, UNUSED, UNUSED, speaking, False, self._samples, now))
         if now > self._status_at:
             self._status_at = now + STATUS_S
-            self.remote.status(STATUS)
+            self.outputs.notify(StatusReport(STATUS))
 
 
 class Fleet:
@@ -73,18 +84,18 @@ class Fleet:
 
     def run(self, done: Callable[[float], bool]) -> float:
         """Play until `done(seconds so far)`, and return those seconds."""
-        started = due = time.time()
-        while not done(seconds := time.time() - started):
+        started = due = time.monotonic()
+        while not done(seconds := time.monotonic() - started):
             if seconds > DEADLINE_S:
                 raise SystemExit("the fleet did not settle: is this machine too busy?")
             due += BLOCK / RATE
-            time.sleep(max(due - time.time(), 0))
+            time.sleep(max(due - time.monotonic(), 0))
             for device in self.devices:
                 device.step(due)
         return seconds
 
     def all_online(self, _: float) -> bool:
-        return all(device.remote.link.connected for device in self.devices)
+        return all(device.connection.connected for device in self.devices)
 
     def usage(self) -> tuple[float, float, float]:
         """The broker's CPU seconds, the bytes that it has read, and its peak memory in MB."""
@@ -112,9 +123,9 @@ def measure(
             fleet.run(fleet.all_online)
             reader = fleet.reader()
             try:
-                before, lost = fleet.usage(), sum(d.remote.link.dropped_seconds for d in fleet.devices)
+                before, lost = fleet.usage(), sum(d.connection.dropped_seconds for d in fleet.devices)
                 elapsed = fleet.run(lambda so_far: so_far > seconds)
-                after, lost = fleet.usage(), sum(d.remote.link.dropped_seconds for d in fleet.devices) - lost
+                after, lost = fleet.usage(), sum(d.connection.dropped_seconds for d in fleet.devices) - lost
             finally:
                 reader.terminate()
                 reader.wait()

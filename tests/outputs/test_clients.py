@@ -12,9 +12,12 @@ from websockets.sync.server import serve
 from wyoming.event import Event, read_event, write_event
 from wyoming.info import Describe, Info
 
+from duomic.outputs.base import ButtonPressed, Recognised
 from duomic.outputs.wyoming import WyomingOutput
 from duomic.recognition.commands import Intent
-from duomic.service.lva import LvaWatcher
+from duomic.service.controls import Controls
+from duomic.service.lva import LvaOutput
+from duomic.service.state import SavedControls
 from rigs import clients
 from rigs.alsa import Card, encode
 from rigs.broker import free_port, until
@@ -43,12 +46,12 @@ def test_wyoming_describes_itself_and_waits_for_a_taken_port():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         output = WyomingOutput(*(address := taken.getsockname()), "kitchen")
         assert "wyoming.port" in output.problems["wyoming"]
-    until(lambda: output.service() or not output.problems)
+    until(lambda: output.upkeep() or not output.problems)
     with socket.create_connection(address, 60) as client, client.makefile("rwb") as stream:
         stream.write(b'junk\n[1]\n{"type": "x", "payload_length": 99999999999999999999}\n')
         write_event(Describe().event(), stream)
         client.setblocking(False)
-        until(lambda: output.service() or stream.peek())
+        until(lambda: output.poll() or stream.peek())
         assert Info.from_event(read_event(stream)).mic[0].mic_format.rate == 16000
     output.close()
 
@@ -77,7 +80,8 @@ def test_the_listening_hint_follows_linux_voice_assistant(tmp_path, room):
 
 
 def test_push_to_talk_asks_linux_voice_assistant_to_listen():
-    asked, hints = [], []
+    asked, hints, controls = [], [], Controls(SavedControls(None, 1.0, 1.0))
+    controls.listeners.append(hints.append)
 
     def assistant(connection):
         connection.send('{"event": "idle"}')
@@ -85,9 +89,9 @@ def test_push_to_talk_asks_linux_voice_assistant_to_listen():
 
     with serve(assistant, "127.0.0.1", port := free_port()) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        with closing(LvaWatcher(f"ws://127.0.0.1:{port}", hints.append)) as watcher:
+        with closing(LvaOutput(f"ws://127.0.0.1:{port}", controls)) as output:
             until(lambda: hints)
-            watcher.start_listening()
+            output.notify(ButtonPressed("long_press"))
             assert until(lambda: asked) == [{"command": "start_listening"}]
 
 
@@ -140,9 +144,11 @@ def test_rhasspy_hermes_reads_our_messages(tmp_path, broker):
     with Device(tmp_path, broker.port, hermes={"site_id": "hall"}).connect() as device:
         subscriber.wait("availability")
         subscriber.publish(*start)
-        device.until(lambda: device.controls.remaining("listening"))
+        device.until(lambda: device.controls.remaining_s("listening"))
         device.hear(1.024, False)
-        device.remote.intent(Intent("Move", {"direction": "-1"}, {"direction": "left"}, "go left", 0.9, 0, 1))
+        device.notify(
+            Recognised(Intent("Move", {"direction": "-1"}, {"direction": "left"}, "go left", 0.9, 0, 1))
+        )
         device.until(lambda: subscriber.on("hermes/intent/Move"))
     *frames, intent = rhasspy("parse", subscriber.messages)
     assert frames == [["hall", 0.128]] * 8

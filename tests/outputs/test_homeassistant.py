@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from duomic.outputs.base import ButtonPressed, Recognised
 from duomic.recognition.commands import Intent
 from rigs import clients, scenes
 from rigs.alsa import Card
@@ -122,19 +123,19 @@ def check_events(hass, folder, port):
     ):
         for name in ("kitchen", "lounge"):
             hass.wait(f"event.duomic_{name}_intent", "unknown")
-        kitchen.remote.button("long_press")
+        kitchen.notify(ButtonPressed("long_press"))
         hass.wait("event.duomic_kitchen_button", lambda found: found["event_type"] == "long_press")
 
         def merged(count):
             kitchen.until(lambda: lounge.until(lambda: True) and len(hass("noted", "intents")) >= count)
             return hass("noted", "intents")
 
-        kitchen.remote.intent(left)
-        lounge.remote.intent(left)
+        kitchen.notify(Recognised(left))
+        lounge.notify(Recognised(left))
         merged(1)
-        lounge.remote.intent(right)
+        lounge.notify(Recognised(right))
         merged(2)
         time.sleep(2)
-        lounge.remote.intent(left)
+        lounge.notify(Recognised(left))
         assert [event["slots"] for event in merged(3)] == [left.slots, right.slots, left.slots]
         assert merged(3)[2] == {"intent": "Move", "slots": left.slots, "device": "lounge"}

@@ -4,6 +4,7 @@ import shlex
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -12,12 +13,17 @@ from wyoming.event import Event, read_event, write_event
 from duomic import DuomicError
 from duomic.hardware import pipes
 from duomic.hardware.reference import MARGIN, Reference
-from duomic.outputs import local
-from duomic.outputs.local import AlsaOutput, StandardOutput, VirtualMicrophone, open_local
+from duomic.outputs import alsa
+from duomic.outputs.alsa import AlsaOutput
+from duomic.outputs.base import Interrupted
+from duomic.outputs.microphone import STALE_S, VirtualMicrophone
+from duomic.outputs.stdout import StandardOutput
+from duomic.service import wiring
+from duomic.service.settings import OutputSettings, Settings, WyomingSettings
 from rigs import clients
 from rigs.alsa import Card, encode
 from rigs.broker import free_port, until
-from rigs.daemon import DUOMIC, START_S, settings
+from rigs.daemon import DUOMIC, START_S, chunk, settings
 
 COUNTING = (np.arange(1, 32001) / 32768).astype(np.float32)
 TONE = 0.3 * np.sin(np.arange(16000) * 0.2).astype(np.float32)
@@ -43,20 +49,20 @@ def stdout(monkeypatch):
 
 def test_stdout_is_exact_and_clips(stdout):
     output, reader = stdout
-    output.write(np.r_[COUNTING[:999], -3, 3].astype(np.float32))
+    output.write(chunk(np.r_[COUNTING[:999], -3, 3].astype(np.float32)))
     assert np.frombuffer(reader.read(4096), "<i2").tolist() == [*range(1, 1000), -32768, 32767]
 
 
 def test_a_slow_reader_loses_whole_samples_and_stalls_nothing(stdout):
     output, reader = stdout
     for _ in range(5):
-        output.write(COUNTING[:9999])
+        output.write(chunk(COUNTING[:9999]))
     assert "too slow" in output.problem
-    assert len(reader.read(1 << 20)) // 2 + output.dropped == 5 * 9999
-    output.write(COUNTING[:3])
+    assert len(reader.read(1 << 20)) // 2 + round(output.dropped_seconds * 16000) == 5 * 9999
+    output.write(chunk(COUNTING[:3]))
     assert (reader.read(99), output.problem, output.ended) == (b"\1\0\2\0\3\0", None, False)
     reader.close()
-    output.write(COUNTING[:3])
+    output.write(chunk(COUNTING[:3]))
     assert output.ended
 
 
@@ -64,45 +70,54 @@ def test_audio_is_not_written_to_a_terminal(monkeypatch):
     with os.fdopen(os.openpty()[1], "w") as terminal, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", terminal)
         with pytest.raises(DuomicError, match="terminal"):
-            open_local(microphone="off", stdout=True)
+            StandardOutput()
 
 
 def test_the_microphone_is_on_by_itself_only_where_its_pipe_exists(fifo, tmp_path, monkeypatch):
-    monkeypatch.setattr(pipes, "MICROPHONE", tmp_path / "absent")
-    assert open_local() == []
-    monkeypatch.setattr(pipes, "MICROPHONE", tmp_path / "fifo")
-    assert [output.name for output in open_local()] == ["microphone"]
-    assert open_local(microphone="off") == []
+    def is_on(name, setting):
+        monkeypatch.setattr(pipes, "MICROPHONE", tmp_path / name)
+        chosen = Settings(
+            outputs=OutputSettings(microphone=setting), wyoming=WyomingSettings(port=free_port())
+        )
+        with closing(next(wiring.outputs(chosen, None, None, (), status=dict, on_button=print))) as first:
+            return first.name == "microphone"
+
+    assert (is_on("absent", "auto"), is_on("fifo", "auto"), is_on("fifo", "off")) == (False, True, False)
 
 
 def test_an_unread_microphone_keeps_no_old_audio_and_recovers(fifo):
     path, pipe = fifo
     microphone = VirtualMicrophone(path)
     for _ in range(40):
-        microphone.write(TONE[:1024])
+        microphone.write(chunk(TONE[:1024]))
     assert "start PipeWire" in microphone.problem
-    assert len(pipe.drain()) <= 4 * 48000 * local.STALE
+    assert len(pipe.drain()) <= 4 * 48000 * STALE_S
     for _ in range(20):
-        microphone.write(TONE[:1024])
+        microphone.write(chunk(TONE[:1024]))
         assert pipe.drain()
     assert microphone.problem is None
-    microphone.write(TONE[:1024])
-    microphone.flush()
-    microphone.write(0 * TONE[:2048])
+    microphone.write(chunk(TONE[:1024]))
+    microphone.notify(Interrupted(muted=True))
+    microphone.write(chunk(0 * TONE[:2048]))
     assert not any(pipe.drain())
 
 
-def test_the_microphone_waits_for_its_pipe_and_spares_a_plain_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(local, "RETRY", 0)
+def test_the_microphone_waits_for_its_pipe_and_spares_a_plain_file(tmp_path):
     path = tmp_path / "microphone"
     path.write_text("precious")
     microphone = VirtualMicrophone(str(path))
-    microphone.write(TONE[:1024])
+    microphone.write(chunk(TONE[:1024]))
     assert ("not a FIFO" in microphone.problem, path.read_text()) == (True, "precious")
     path.unlink()
     os.mkfifo(path)
-    microphone.write(TONE[:2048])
+    microphone.upkeep()
+    microphone.write(chunk(TONE[:2048]))
     assert microphone.problem is None
+    assert any(pipes.Pipe(str(path)).drain())
+    path.unlink()
+    os.mkfifo(path)  # as PulseAudio does when it restarts
+    microphone.upkeep()
+    microphone.write(chunk(TONE[:2048]))
     assert any(pipes.Pipe(str(path)).drain())
 
 
@@ -114,18 +129,18 @@ def playback_device(tmp_path, monkeypatch):
 
 
 def test_the_alsa_output_retries_and_then_plays_every_sample(playback_device, monkeypatch):
-    monkeypatch.setattr(local, "RETRY", 0.02)
+    monkeypatch.setattr(alsa, "RETRY_S", 0.02)
     absent = AlsaOutput("nonsense")
     for _ in range(30):
-        absent.write(TONE[:1024])
+        absent.write(chunk(TONE[:1024]))
     until(lambda: "cannot play to nonsense" in absent.problem)
-    assert absent.dropped > 16000
+    assert absent.dropped_seconds > 1
     absent.close()
 
     playback_device.parent.mkdir()
     output = AlsaOutput("out")
     for block in COUNTING[:20480].reshape(-1, 1024):
-        output.write(block)
+        output.write(chunk(block))
         until(lambda: not output._queue)
     output.close()
     assert np.trim_zeros(np.fromfile(playback_device, "<i2")).tolist() == list(range(1, 20481))

@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from duomic import RATE, DuomicError
+from duomic.outputs.base import ButtonPressed, Interrupted, Recognised, StatusReport
 from duomic.outputs.broker import BrokerSettings, check
 from duomic.outputs.clips import Clip, Cutter
 from duomic.recognition.commands import Intent
 from rigs.broker import Broker, certificates, free_port
-from rigs.daemon import Device, examples
+from rigs.daemon import Device, chunk, examples
 
 LEFT = Intent("Move", {"direction": "-1"}, {"direction": "left"}, "computer go left", 0.9, 0.0, 1.0)
 
@@ -32,7 +33,7 @@ def samples(message):
 def settled(device, subscriber):
     """Wait until everything that the device has sent has arrived."""
     since = time.time()
-    device.remote.button("press")
+    device.notify(ButtonPressed("press"))
     device.until(lambda: subscriber.on("button", since))
 
 
@@ -40,19 +41,23 @@ def settled(device, subscriber):
 @given(st.lists(st.tuples(st.integers(1, 9000), st.booleans()), max_size=25))
 def test_clips_hold_every_wanted_sample_once_and_nothing_but_pre_roll_besides(blocks):
     clips, wanted, allowed, end = [], set(), set(), 0
-    cutter = Cutter(0.256, clips.append)
+    began_s, began = time.monotonic(), time.time()
+    cutter = Cutter(0.256, lambda clip, age_s: clips.append((clip, age_s)))
     for length, present in blocks:
         start, end = end, end + length
-        cutter.write(np.arange(start, end).astype("<u2").tobytes(), (end, end / RATE), present)
+        pcm = np.arange(start, end).astype("<u2").tobytes()
+        cutter.write(
+            chunk(np.zeros(0), end_sample=end)._replace(pcm=pcm, end_s=began_s + end / RATE), present
+        )
         if present:
             wanted |= set(range(max(start - int(0.3 * RATE), 0), end))
             allowed |= set(range(start - int(0.512 * RATE), end))
-    cutter.flush()
+    cutter.notify(Interrupted(muted=False))
     sent = []
-    for number, clip in enumerate(Clip.from_wav(clip.to_wav()) for clip in clips):
+    for number, clip in enumerate(Clip.from_wav(clip.to_wav()) for clip, _ in clips):
         sent += (numbers := range(clip.sample, clip.sample + len(clip.pcm) // 2))
         assert clip.pcm == np.array(numbers).astype("<u2").tobytes() and 0 < len(numbers) <= 4096
-        assert clip.sequence == number and clip.time == pytest.approx(clip.sample / RATE, abs=1e-3)
+        assert clip.sequence == number and clip.time == pytest.approx(began + clip.sample / RATE, abs=0.05)
     assert sent == sorted(set(sent)) and wanted <= set(sent) <= allowed
 
 
@@ -92,9 +97,9 @@ def test_a_mute_discards_the_pre_roll_and_the_unfinished_utterance(tmp_path, bro
     subscriber = broker.subscribe()
     with Device(tmp_path, broker.port).connect() as device:
         device.hear(0.128, True)
-        device.remote.interrupt(discard=True)
+        device.outputs.interrupt(muted=True)
         device.hear(1, False)
-        device.remote.interrupt(discard=True)
+        device.outputs.interrupt(muted=True)
         unmuted = device.samples
         device.hear(0.256, True)
         device.hear(1, False)
@@ -115,14 +120,14 @@ def test_commands_are_checked(tmp_path, broker):
         for name, text in [*bad, ("mute", "maybe"), ("tv", "inf"), ("reboot", "now")]:
             since = subscriber.publish(f"duomic/test/set/{name}", text)
             assert device.until(lambda: subscriber.on("response", since))[0].json["error"]  # noqa: B023
-        assert (device.controls.state.muted_by, device.controls.state.strength) == ("mqtt", 1)
+        assert (device.controls.saved.muted_by, device.controls.saved.strength) == ("mqtt", 1)
         for name, text in [("strength", "0.25"), ("tv", " on\n"), ("listening", "5"), ("mute", "OFF")]:
             subscriber.publish(f"duomic/test/set/{name}", text)
-        device.until(lambda: not device.controls.state.muted_by)
-        device.controls.clock += 6
-        assert device.controls.state.strength == 0.25
-        assert (device.controls.remaining("tv"), device.controls.remaining("listening")) == (3594, 0)
-        assert device.remote.link.connections == 1
+        device.until(lambda: not device.controls.saved.muted_by)
+        device.controls.clock_s += 6
+        assert device.controls.saved.strength == 0.25
+        assert (device.controls.remaining_s("tv"), device.controls.remaining_s("listening")) == (3594, 0)
+        assert device.connection.connections == 1
 
 
 def test_discovery_is_sent_again_on_home_assistants_birth(tmp_path, broker):
@@ -146,12 +151,12 @@ def test_hermes_audio_follows_its_listening_state_and_intents_go_to_both(tmp_pat
         settled(device, subscriber)
         device.hear(1, False)
         subscriber.publish("hermes/asr/startListening", json.dumps({"siteId": "hall"}))
-        device.until(lambda: device.controls.remaining("listening"))
+        device.until(lambda: device.controls.remaining_s("listening"))
         device.hear(1.024, False)
         subscriber.publish("hermes/asr/stopListening", json.dumps({"siteId": "hall"}))
-        device.until(lambda: not device.controls.remaining("listening"))
+        device.until(lambda: not device.controls.remaining_s("listening"))
         device.hear(1, False)
-        device.remote.intent(LEFT)
+        device.notify(Recognised(LEFT))
         settled(device, subscriber)
     assert len(subscriber.on("hermes/audioServer/hall/audioFrame")) == 12 and not subscriber.on("voice")
     assert subscriber.wait("hermes/intent/Move").json["slots"][0]["rawValue"] == "left"
@@ -168,12 +173,12 @@ def test_the_documented_acl(tmp_path):
         with Device(tmp_path, broker.port, device={"id": "kitchen"}, mqtt=login).connect() as device:
             device.hear(1, True)
             device.hear(1, False)
-            device.remote.status({})
-            device.remote.intent(LEFT)
+            device.notify(StatusReport({}))
+            device.notify(Recognised(LEFT))
             lounge.publish("duomic/kitchen/set/strength", "0")
             home.publish("duomic/kitchen/set/mute", "ON")
             device.until(lambda: home.on("response"))
-            assert not device.remote.problems and device.controls.state.strength == 1
+            assert not device.problems and device.controls.saved.strength == 1
         for topic in ("availability", "config", "status", "presence", "event", "intent"):
             assert home.on(topic)
         assert audit.wait("voice") and audit.wait("utterance")
@@ -203,7 +208,7 @@ def test_tls_verifies_the_broker_and_presents_a_certificate(tmp_path):
             device.hear(1, False)
             assert samples(*device.until(lambda: subscriber.on("utterance"))) == (0, 312 * 1024)
             subscriber.publish("duomic/test/set/mute", "ON")
-            device.until(lambda: device.controls.state.muted_by)
+            device.until(lambda: device.controls.saved.muted_by)
         for change, words in [
             ({"ca_file": "other/ca.crt"}, "not trusted"),
             ({"host": "127.0.0.1"}, "mismatch"),
@@ -228,7 +233,7 @@ def test_the_password_can_be_a_systemd_credential(tmp_path, monkeypatch):
 def test_a_broker_that_never_answers_holds_nothing_up(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as mute, Device(tmp_path, mute.getsockname()[1]) as device:
         device.hear(64, True)
-        assert device.remote.link.dropped_seconds == pytest.approx(64 + 60)  # frames, and two utterances
+        assert device.connection.dropped_seconds == pytest.approx(64 + 60)  # frames, and two utterances
 
 
 def test_a_link_slower_than_the_audio_does_not_fall_behind(tmp_path, broker):
@@ -238,7 +243,7 @@ def test_a_link_slower_than_the_audio_does_not_fall_behind(tmp_path, broker):
         Device(tmp_path, narrow.getsockname()[1], mqtt={"audio": "continuous"}) as device,
         socket.create_connection(("127.0.0.1", broker.port)) as onward,
     ):
-        device.remote.link.service()
+        device.outputs.poll()
         with narrow.accept()[0] as inward:
 
             def relay(size):
@@ -246,14 +251,14 @@ def test_a_link_slower_than_the_audio_does_not_fall_behind(tmp_path, broker):
                     with suppress(BlockingIOError):
                         target.sendall(source.recv(size, socket.MSG_DONTWAIT))
 
-            device.until(lambda: relay(65536) or device.remote.link.connected)
+            device.until(lambda: relay(65536) or device.connection.connected)
             for _ in range(200):  # 2048 bytes a block are due, and 1400 pass
                 device.hear(0.064, False)
-                if not device.remote.link.connected:
+                if not device.connection.connected:
                     break
                 relay(1400)
                 time.sleep(0.064)
-            assert "stalled" in device.remote.problems["broker"] and subscriber.messages
+            assert "stalled" in device.problems["broker"] and subscriber.messages
 
 
 @pytest.mark.parametrize(
@@ -261,7 +266,7 @@ def test_a_link_slower_than_the_audio_does_not_fall_behind(tmp_path, broker):
 )
 def test_a_server_that_is_not_a_broker_is_a_problem_and_no_crash(tmp_path, answer):
     with socket.create_server(("127.0.0.1", 0)) as other, Device(tmp_path, other.getsockname()[1]) as device:
-        device.remote.link.service()
+        device.outputs.poll()
         with other.accept()[0] as connection:
             connection.sendall(answer)
             assert "mqtt.port" in device.problem("broker")

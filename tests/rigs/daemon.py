@@ -13,10 +13,12 @@ import numpy as np
 
 from duomic import RATE
 from duomic.hardware import recording
+from duomic.outputs.base import Chunk
+from duomic.outputs.group import OutputGroup
 from duomic.service.controls import Controls
-from duomic.service.remote import Remote
 from duomic.service.settings import load
-from duomic.service.state import State
+from duomic.service.state import SavedControls
+from duomic.service.wiring import mqtt_outputs
 from rigs.broker import until
 
 DUOMIC = [sys.executable, "-m", "duomic"]
@@ -105,43 +107,52 @@ class Daemon:
             self.process.stdout.close()
 
 
+def chunk(voice, microphones=None, *, present=True, end_sample=0):
+    """What outputs get when the pipeline gives `voice`."""
+    pcm = np.rint(voice * 32768).clip(-32768, 32767).astype("<i2").tobytes()
+    return Chunk(voice, pcm, 0 * voice, microphones, present, False, end_sample, time.monotonic())
+
+
 class Device:
     """The daemon's MQTT side alone, in this process, driven by hand. `tables` are as for `settings`."""
 
     def __init__(self, folder, port, intents=(), **tables):
         (folder / "device.toml").write_text(settings(port, **tables))
-        self.controls = Controls(State(None, 1.0, 1.0), lambda name: None)
-        self.remote = Remote(load(folder / "device.toml"), self.controls, lambda: None, intents)
+        self.controls = Controls(SavedControls(None, 1.0, 1.0))
+        self.outputs = OutputGroup(lambda: 30.0)
+        for output in mqtt_outputs(load(folder / "device.toml"), self.controls, intents):
+            self.outputs.add(output)
+        self.connection = next(iter(self.outputs))
+        self.notify = self.outputs.notify
         self.samples = 0
 
     def until(self, condition):
-        def serviced():
-            self.remote.link.service()
-            self.remote.upkeep()
-            return condition()
-
-        return until(serviced)
+        return until(lambda: self.outputs.poll() or condition())
 
     def connect(self):
-        self.until(lambda: self.remote.link.connected)
+        self.until(lambda: self.connection.connected)
         return self
 
+    @property
+    def problems(self):
+        return {code: text for output in self.outputs for code, text in output.problems.items()}
+
     def problem(self, code):
-        return self.until(lambda: self.remote.problems.get(code))
+        return self.until(lambda: self.problems.get(code))
 
     def hear(self, seconds, present):
         """Blocks whose samples count upwards, modulo 2**15."""
         for _ in range(round(seconds * RATE / 1024)):
-            pcm = (np.arange(self.samples, self.samples + 1024) % 2**15).astype("<i2").tobytes()
+            voice = np.arange(self.samples, self.samples + 1024) % 2**15 / 2**15
             self.samples += 1024
-            self.remote.link.service()
-            self.remote.write(pcm, (self.samples, time.time()), present, 30.0)
+            self.outputs.poll()
+            self.outputs.write(chunk(voice, present=present, end_sample=self.samples))
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.remote.close()
+        self.outputs.close()
 
 
 def examples(page, language):

@@ -15,6 +15,7 @@ from duomic import RATE
 from duomic.outputs.clips import Clip
 from duomic.service import daemon as daemon_module
 from duomic.service import settings as settings_file
+from duomic.service import wiring
 from rigs import scenes
 from rigs.alsa import Card, encode
 from rigs.broker import until
@@ -126,7 +127,7 @@ def test_mute_silences_every_output_and_survives_a_power_cut(tmp_path, broker):
 def test_only_the_button_undoes_the_button(tmp_path, broker, room, monkeypatch):
     shown, presses = [], []
 
-    class Panel(daemon_module.Panel):
+    class Panel(wiring.Panel):
         def __init__(self, board, *, on_button, **wanted):
             super().__init__(board, on_button=on_button, **wanted)
             presses.append(on_button)
@@ -134,7 +135,7 @@ def test_only_the_button_undoes_the_button(tmp_path, broker, room, monkeypatch):
         def show(self, state):
             shown.append(state)
 
-    monkeypatch.setattr(daemon_module, "Panel", Panel)
+    monkeypatch.setattr(wiring, "Panel", Panel)
     Card(tmp_path, room).plug_in(monkeypatch)
     (tmp_path / "duomic.toml").write_text(settings(broker.port, device={"state_dir": "state"}))
     subscriber = broker.subscribe()
@@ -150,12 +151,12 @@ def test_only_the_button_undoes_the_button(tmp_path, broker, room, monkeypatch):
             subscriber.publish("duomic/test/set/mute", "ON")
             since = subscriber.publish("duomic/test/set/mute", "OFF")
             assert "button" in subscriber.wait("response", lambda m: "error" in m.json, since).json["error"]
-            assert daemon.status()["muted"] and shown[-1] == "muted"
+            until(lambda: shown[-1] == "muted")
             if not muted:
                 presses[-1]("long_press")
                 presses[-1]("press")
                 subscriber.status(lambda status: not status["muted"], since)
-                assert shown[-1] != "muted"
+                until(lambda: shown[-1] != "muted")
         finally:
             daemon.stop()
             thread.join()

@@ -10,6 +10,7 @@ import scipy.signal
 from duomic import RATE
 from duomic.cli import main
 from duomic.pipeline import Pipeline
+from duomic.separation.live.background_prior import load_prior
 from duomic.separation.live.cleaner import Cleaner
 from duomic.service.backgrounds import Backgrounds
 from duomic.service.recognition import MAX_BACKLOG, ThreadedRecogniser
@@ -17,7 +18,7 @@ from duomic.storage import audio
 from rigs import scenes
 from rigs.alsa import Card
 from rigs.broker import until
-from rigs.daemon import DUOMIC, Daemon, settings
+from rigs.daemon import DUOMIC, Daemon, chunk, settings
 
 
 class Stuck:
@@ -65,7 +66,7 @@ def test_a_new_model_is_used_with_no_restart(tmp_path, broker, monkeypatch):
     hiss = np.random.default_rng(0).normal(0, 0.1, 40 * RATE)
     fan = (sum(scipy.signal.lfilter(*peak, hiss) for peak in resonance) + hiss / 50).astype(np.float32)
     audio.write(tmp_path / "fan.wav", fan[: 20 * RATE], RATE)
-    (models := tmp_path / "models").mkdir()
+    models = tmp_path / "models"
     (models / "broken.npz").write_text("not a model")
     subscriber = broker.subscribe("duomic/test/status")
     card = Card(tmp_path, scenes.images([fan[20 * RATE :]])[0], paced=False)
@@ -82,10 +83,13 @@ def test_a_new_model_is_used_with_no_restart(tmp_path, broker, monkeypatch):
         subscriber.status(lambda status: status["background"] == "fan")
 
     monkeypatch.setenv("DUOMIC_MODELS", str(models))
-    backgrounds = Backgrounds((used := []).append)
-    backgrounds.blocks.extend(np.split(fan[20 * RATE :], 100))
+    cleaner, used = Cleaner(), []
+    cleaner.use_background = used.append
+    backgrounds = Backgrounds(cleaner, threading.Lock())
+    for block in np.split(fan[20 * RATE :], 100):
+        backgrounds.write(chunk(block)._replace(background=block))
     backgrounds.upkeep()
-    assert used == [models / "fan.npz"]
+    np.testing.assert_equal(used, [load_prior(models / "fan.npz")])
 
 
 def test_a_spoken_command_becomes_an_intent(tmp_path, broker):

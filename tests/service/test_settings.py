@@ -11,7 +11,7 @@ from duomic import DuomicError
 from duomic.cli import main
 from duomic.service import schema
 from duomic.service.settings import Settings, load
-from duomic.service.state import State, Store
+from duomic.service.state import SavedControls, Store
 from rigs.daemon import examples
 
 KEYS = schema.keys(Settings)
@@ -118,8 +118,8 @@ def test_check_and_monitor_load_no_maths(tmp_path):
 def test_the_first_state_format_opens_and_the_settings_file_outranks_it(tmp_path):
     stored = '{"format": 1, "muted_by": "button", "strength": 0.5, "configured_strength": 1.0}'
     (tmp_path / "state.json").write_text(stored)
-    assert Store(tmp_path, 1.0).saved == State("button", 0.5, 1.0)
-    assert Store(tmp_path, 0.8).saved == State("button", 0.8, 0.8)
+    assert Store(tmp_path, 1.0).saved == SavedControls("button", 0.5, 1.0)
+    assert Store(tmp_path, 0.8).saved == SavedControls("button", 0.8, 0.8)
 
 
 @pytest.mark.parametrize("damage", [b"", b"\0" * 80, b"[]", b'{"muted_by": 3}'])
@@ -127,7 +127,7 @@ def test_a_damaged_state_starts_muted(tmp_path, damage):
     (tmp_path / "state.json").write_bytes(damage)
     store = Store(tmp_path, 1.0)
     assert store.saved.muted_by == "mqtt" and "started muted" in store.problems["state"]
-    store.save(State(None, 1.0, 1.0))
+    store.save(SavedControls(None, 1.0, 1.0))
     assert not store.problems and Store(tmp_path, 1.0).saved.muted_by is None
 
 

@@ -6,8 +6,6 @@ import os
 import signal
 from pathlib import Path
 
-from paho.mqtt.client import Client
-
 from duomic.outputs import broker
 from duomic.service import lean
 from duomic.service import settings as settings_file
@@ -34,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     settings = settings_file.load(args.config)
     settings.require_consent()
     if settings.mqtt:
-        broker.configure(Client, settings.mqtt, "")  # reads the password and certificates
+        broker.configure(settings.mqtt, "")  # reads the password and certificates
     if args.check:
         _check_files(settings)
         print(f"{args.config or 'settings'}: ok")

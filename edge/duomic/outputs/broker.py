@@ -8,7 +8,7 @@ import ssl
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from paho.mqtt.client import Client, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
@@ -90,73 +90,73 @@ class BrokerSettings:
         return "the broker at {}:{}".format(*self.address)
 
 
-def configure(kind: type[Client], settings: BrokerSettings, client_id: str) -> Any:
-    """A client of class `kind`, not yet connected. Secrets are read afresh, so they can be replaced."""
-    protocol = MQTTv5 if settings.protocol == "5" else MQTTv311
-    client = kind(CallbackAPIVersion.VERSION2, client_id, protocol=protocol, reconnect_on_failure=False)
-    if settings.username:
-        client.username_pw_set(settings.username, _password(settings) or None)
-    if settings.encrypted:
-        client.tls_set_context(_tls_context(settings))
+def configure(broker: BrokerSettings, client_id: str) -> Client:
+    """A client, not yet connected. Secrets are read afresh, so they can be replaced."""
+    protocol = MQTTv5 if broker.protocol == "5" else MQTTv311
+    client = Client(CallbackAPIVersion.VERSION2, client_id, protocol=protocol, reconnect_on_failure=False)
+    if broker.username:
+        client.username_pw_set(broker.username, _password(broker) or None)
+    if broker.encrypted:
+        client.tls_set_context(_tls_context(broker))
     return client
 
 
-def dial(client: Client, settings: BrokerSettings) -> None:
+def dial(client: Client, broker: BrokerSettings) -> None:
     """Open the socket and send CONNECT. Blocks for the name look-up and the TCP and TLS handshakes."""
     limits = None
-    if settings.protocol == "5":
+    if broker.protocol == "5":
         limits = Properties(PacketTypes.CONNECT)
         limits.MaximumPacketSize = MAX_INCOMING_BYTES
     try:
-        client.connect(*settings.address, keepalive=KEEPALIVE_S, properties=limits)
+        client.connect(*broker.address, keepalive=KEEPALIVE_S, properties=limits)
     except ssl.SSLCertVerificationError as error:
         fix = "check mqtt.ca_file, mqtt.host and the clock"
-        raise DuomicError(f"{settings} is not trusted ({error.verify_message}): {fix}") from error
+        raise DuomicError(f"{broker} is not trusted ({error.verify_message}): {fix}") from error
     except ssl.SSLError as error:
         fix = "check mqtt.port and mqtt.cert_file"
-        raise DuomicError(f"TLS with {settings} failed ({error.reason}): {fix}") from error
+        raise DuomicError(f"TLS with {broker} failed ({error.reason}): {fix}") from error
     except (socket.gaierror, UnicodeError) as error:
-        raise DuomicError(f"cannot find the broker {settings.host!r}: check mqtt.host") from error
+        raise DuomicError(f"cannot find the broker {broker.host!r}: check mqtt.host") from error
     except OSError as error:
         fix = "check that it runs, and mqtt.host and mqtt.port"
-        raise DuomicError(f"cannot reach {settings} ({error.strerror or error}): {fix}") from error
+        raise DuomicError(f"cannot reach {broker} ({error.strerror or error}): {fix}") from error
 
 
-def refusal(settings: BrokerSettings, reason: ReasonCode | None) -> str:
+def refusal(broker: BrokerSettings, reason: ReasonCode | None) -> str:
     """Why a connection was not accepted. `reason` is None if the broker closed it or said nothing."""
     if reason is None:
-        return f"{settings} did not accept the connection: check mqtt.port, mqtt.tls and mqtt.cert_file"
+        return f"{broker} did not accept the connection: check mqtt.port, mqtt.tls and mqtt.cert_file"
     if reason == "Unsupported protocol version":
-        return f'{settings} does not speak MQTT {settings.protocol}: try mqtt.protocol = "3.1.1"'
-    return f"{settings} refused the login ({reason}): check mqtt.username and the password"
+        return f'{broker} does not speak MQTT {broker.protocol}: try mqtt.protocol = "3.1.1"'
+    return f"{broker} refused the login ({reason}): check mqtt.username and the password"
 
 
-def connect(settings: BrokerSettings) -> Client:
+def connect(broker: BrokerSettings) -> Client:
     """A logged-in client for a command-line tool, with an id of its own and no last will."""
-    client = configure(Client, settings, f"duomic-tool-{secrets.token_hex(4)}")
+    client = configure(broker, f"duomic-tool-{secrets.token_hex(4)}")
     answers: list[ReasonCode] = []
     client.on_connect = lambda _client, _data, _flags, reason, _properties: answers.append(reason)
-    dial(client, settings)
+    dial(client, broker)
     deadline = time.monotonic() + ANSWER_S
     while not answers and time.monotonic() < deadline and not client.loop(0.1):
         pass
     if not client.is_connected():
         client.disconnect()
-        raise DuomicError(refusal(settings, answers[0] if answers else None))
+        raise DuomicError(refusal(broker, answers[0] if answers else None))
     return client
 
 
-def check(settings: BrokerSettings) -> None:
+def check(broker: BrokerSettings) -> None:
     """Log in once. Raises DuomicError, with the fix, if that fails."""
-    connect(settings).disconnect()
+    connect(broker).disconnect()
 
 
-def _password(settings: BrokerSettings) -> str:
-    path = settings.password_file
-    if not path and not settings.password and (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
+def _password(broker: BrokerSettings) -> str:
+    path = broker.password_file
+    if not path and not broker.password and (folder := os.environ.get("CREDENTIALS_DIRECTORY")):
         path = Path(folder, CREDENTIAL) if Path(folder, CREDENTIAL).exists() else None
     if not path:
-        return settings.password
+        return broker.password
     try:
         return path.read_text(encoding="utf-8-sig").rstrip("\n")
     except OSError as error:
@@ -165,13 +165,13 @@ def _password(settings: BrokerSettings) -> str:
         raise DuomicError(f"mqtt.password_file {path} is not UTF-8 text: save it as UTF-8") from None
 
 
-def _tls_context(settings: BrokerSettings) -> ssl.SSLContext:
+def _tls_context(broker: BrokerSettings) -> ssl.SSLContext:
     key = "ca_file"
     try:
-        context = ssl.create_default_context(cafile=settings.ca_file)
+        context = ssl.create_default_context(cafile=broker.ca_file)
         key = "cert_file and mqtt.key_file"
-        if settings.cert_file:  # the empty password keeps OpenSSL from prompting for one
-            context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+        if broker.cert_file:  # the empty password keeps OpenSSL from prompting for one
+            context.load_cert_chain(broker.cert_file, broker.key_file, password="")
     except OSError as error:
         raise DuomicError(f"cannot load mqtt.{key} ({error.strerror}): name unencrypted PEM files") from error
     return context

@@ -2,11 +2,13 @@
 
 import json
 import struct
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from duomic import RATE
 from duomic.errors import DuomicError
+from duomic.outputs.base import Chunk, Event, Interrupted
 
 WIDTH = 2  # bytes a sample
 PRE_ROLL_S = 0.512  # presence rises within 0.3 s of the first syllable
@@ -50,34 +52,40 @@ class Clip(NamedTuple):
 
 
 class Cutter:
-    """Emits clips of at most `seconds` while audio is wanted, starting `PRE_ROLL_S` before it was."""
+    """Emits clips of at most `seconds` while audio is wanted, starting `PRE_ROLL_S` before it was.
 
-    def __init__(self, seconds: float, emit: Callable[[Clip], None]) -> None:
+    `emit(clip, age_s)` is also told how long ago the clip's first sample was captured.
+    """
+
+    def __init__(self, seconds: float, emit: Callable[[Clip, float], None]) -> None:
         self._size = round(seconds * RATE) * WIDTH
         self._pre_roll = round(PRE_ROLL_S * RATE) * WIDTH
         self._emit = emit
         self._held = bytearray()
         self._open = False
         self._sequence = 0
-        self._end = (0, 0.0)  # sample number and time just after the newest sample
+        self._end_sample, self._end_s = 0, 0.0  # as in the newest chunk
 
-    def write(self, pcm: bytes, end: tuple[int, float], wanted: bool) -> None:
+    def write(self, chunk: Chunk, wanted: bool) -> None:
+        if chunk.muted:
+            return
         if self._open and not wanted:
-            self.flush()
-        self._held += pcm
-        self._end, self._open = end, wanted
+            self._flush()
+        self._held += chunk.pcm
+        self._end_sample, self._end_s, self._open = chunk.end_sample, chunk.end_s, wanted
         if not wanted:
             del self._held[: -self._pre_roll]
         while wanted and len(self._held) >= self._size:
             self._cut()
 
-    def flush(self) -> None:
-        """Emit the rest of what was wanted, and forget the pre-roll."""
-        if self._open and self._held:
-            self._cut()
-        self.discard()
+    def notify(self, event: Event) -> None:
+        if isinstance(event, Interrupted):
+            self._flush(discard=event.muted)
 
-    def discard(self) -> None:
+    def _flush(self, *, discard: bool = False) -> None:
+        """Emit the rest of what was wanted, and forget the pre-roll."""
+        if self._open and self._held and not discard:
+            self._cut()
         self._held.clear()
         self._open = False
 
@@ -85,5 +93,6 @@ class Cutter:
         samples = len(self._held) // WIDTH
         pcm = bytes(self._held[: self._size])
         del self._held[: self._size]
-        self._emit(Clip(pcm, self._sequence, self._end[0] - samples, self._end[1] - samples / RATE))
+        age_s = time.monotonic() - self._end_s + samples / RATE
+        self._emit(Clip(pcm, self._sequence, self._end_sample - samples, time.time() - age_s), age_s)
         self._sequence += 1

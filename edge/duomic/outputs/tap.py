@@ -16,11 +16,12 @@ import numpy as np
 
 from duomic.errors import DuomicError
 from duomic.hardware.recording import POSITION, tap_path
+from duomic.outputs.base import Chunk, Output
 
 MAX_READERS = 4
 
 
-class Tap:
+class Tap(Output):
     def __init__(self, where: str = "auto", *, status: Callable[[], dict[str, Any]]) -> None:
         """`where` is "off", a socket's path, or "auto": in $RUNTIME_DIRECTORY, if systemd has set that."""
         self._status = status
@@ -32,14 +33,12 @@ class Tap:
             self._server = _listen(self._path)
             threading.Thread(target=self._accept, name="tap", daemon=True).start()
 
-    def write(self, microphones: np.ndarray, voice: np.ndarray) -> None:
-        """(n, 2) and (n,). A reader that falls behind misses blocks, and sees that in the positions."""
+    def write(self, chunk: Chunk) -> None:
+        """A reader that falls behind misses blocks, and sees that in the positions."""
         if self._readers:
-            message = (
-                POSITION.pack(self._position) + np.column_stack([microphones, voice]).astype("<f4").tobytes()
-            )
-            self._send(message)
-        self._position += len(voice)
+            rows = np.column_stack([chunk.microphones, chunk.voice]).astype("<f4")
+            self._send(POSITION.pack(self._position) + rows.tobytes())
+        self._position += len(chunk.voice)
 
     def close(self) -> None:
         if self._path:
@@ -52,7 +51,7 @@ class Tap:
                 self._readers.pop().close()
 
     def _send(self, message: bytes) -> None:
-        """Also forgets the readers that have gone, which is all that an empty message does."""
+        """Send `message`, unless it is empty, and remove the readers that have disconnected."""
         with self._lock:
             for reader in list(self._readers):
                 try:

@@ -13,14 +13,14 @@ from wyoming.event import Event, read_event, write_event
 from wyoming.info import Attribution, Describe, Info, MicProgram
 
 from duomic import RATE, __version__
+from duomic.outputs.base import PROBLEM_SHOWN_S, Chunk, Output
 from duomic.outputs.clips import WIDTH
 
 MAX_CLIENTS = 8
 MAX_REQUEST_BYTES = 4096
 SEND_BUFFER_BYTES = 16384  # the kernel doubles this, to a second of audio
 MAX_BACKLOG_BYTES = RATE * WIDTH
-SERVICE_S = 0.2
-SHOWN_S = 10.0  # how long a dropped client stays in status
+POLL_S = 0.2
 
 
 def _encode(event: Event) -> bytes:
@@ -41,9 +41,11 @@ class _Client:
     request: bytes = b""
 
 
-class WyomingOutput:
+class WyomingOutput(Output):
+    name = "wyoming"
+    dropped_seconds: float = 0.0
+
     def __init__(self, host: str, port: int, name: str) -> None:
-        self.dropped_seconds = 0.0
         self._address = host, port
         audio = AudioFormat(rate=RATE, width=WIDTH, channels=1)
         microphone = MicProgram("duomic", Attribution("duomic", ""), True, name, __version__, audio)
@@ -51,28 +53,26 @@ class WyomingOutput:
         self._server: socket.socket | None = None
         self._clients: dict[int, _Client] = {}
         self._poller = select.poll()
-        self._service_at = self._shown_until = 0.0
-        self._problem = ""
-        self.service()
+        self._poll_at = self._shown_until = 0.0
+        self._listen()
 
-    @property
-    def problems(self) -> dict[str, str]:
-        return {"wyoming": self._problem} if time.monotonic() < self._shown_until else {}
-
-    def write(self, pcm: bytes) -> None:
-        if self._clients and pcm:
-            chunk = _chunk_header(len(pcm)) + pcm
-            for client in list(self._clients.values()):
-                self._send(client, chunk)
-
-    def service(self) -> None:
-        """Take new clients and answer their requests."""
-        if (now := time.monotonic()) < self._service_at:
-            return
-        self._service_at = now + SERVICE_S
+    def upkeep(self) -> None:
         if self._server is None:
             self._listen()
+        elif time.monotonic() > self._shown_until:
+            self.problem = None
+
+    def write(self, chunk: Chunk) -> None:
+        if self._clients and chunk.pcm:
+            message = _chunk_header(len(chunk.pcm)) + chunk.pcm
+            for client in list(self._clients.values()):
+                self._send(client, message)
+
+    def poll(self) -> None:
+        """Accept new clients and answer their requests."""
+        if self._server is None or (now := time.monotonic()) < self._poll_at:
             return
+        self._poll_at = now + POLL_S
         for descriptor, _ in self._poller.poll(0):
             if client := self._clients.get(descriptor):
                 self._receive(client)
@@ -86,23 +86,21 @@ class WyomingOutput:
             self._server.close()
 
     def _report(self, problem: str) -> None:
-        self._problem, self._shown_until = problem, time.monotonic() + SHOWN_S
+        self._shown_until, self.problem = time.monotonic() + PROBLEM_SHOWN_S, problem
 
     def _listen(self) -> None:
         host, port = self._address
         try:
-            self._server = socket.create_server(
+            server = socket.create_server(
                 self._address, family=socket.AF_INET6 if ":" in host else socket.AF_INET
             )
         except OSError as error:
-            self._report(
-                f"cannot listen on {host}:{port} ({error.strerror}): check wyoming.host and wyoming.port"
-            )
-            self._service_at += 1
+            fix = "check wyoming.host and wyoming.port"
+            self.problem = f"cannot listen on {host}:{port} ({error.strerror}): {fix}"
             return
-        self._shown_until = 0
-        self._server.setblocking(False)
-        self._poller.register(self._server, select.POLLIN)
+        server.setblocking(False)
+        self._poller.register(server, select.POLLIN)
+        self._server, self.problem = server, None
 
     def _accept(self, server: socket.socket) -> None:
         try:
@@ -125,7 +123,7 @@ class WyomingOutput:
         except OSError:
             self._remove(client)
             return
-        if not received:  # it has no more to say, but may still be listening
+        if not received:  # half-closed: it may still be reading
             self._poller.modify(client.socket, 0)
         *lines, client.request = (client.request[-MAX_REQUEST_BYTES:] + received).split(b"\n")
         if any(_is_describe(line) for line in lines):
@@ -141,7 +139,7 @@ class WyomingOutput:
             self._remove(client)
             return
         if len(client.unsent) > MAX_BACKLOG_BYTES + len(data):
-            # A reset discards the stale audio in our socket. Clients reconnect, and then hear the present.
+            # A reset discards the stale audio in our socket. The client reconnects to live audio.
             client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self._remove(client)
             self.dropped_seconds += len(client.unsent) / (RATE * WIDTH)

@@ -1,62 +1,94 @@
 """What can be changed while the daemon runs, and who may change it."""
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from duomic.errors import DuomicError
-from duomic.service.state import State
+from duomic.service.state import SavedControls
 
-# Seconds that "ON" stands for. Each lapses, so that a lost "OFF" does no lasting harm.
-TIMERS = {"tv": 3600.0, "listening": 30.0, "live": 30.0}
-MAX_SECONDS = 86400.0
+# What "ON" stands for. Each lapses, so that a lost "OFF" does no lasting harm.
+TIMERS_S = {"tv": 3600.0, "listening": 30.0, "live": 30.0}
+MAX_TIMER_S = 86400.0
 _SWITCH = {"on": True, "true": True, "off": False, "false": False}
 
 
 class Controls:
-    """`on_change(name)` is called with "mute", "strength" or one of TIMERS."""
+    """Any thread may change a control, and it applies at once.
 
-    def __init__(self, state: State, on_change: Callable[[str], None]) -> None:
-        self.state = state
-        self.clock = 0.0  # seconds of audio so far: timers run on it, as the cleaner's hints do
-        self._on_change = on_change
-        self._until = dict.fromkeys(TIMERS, 0.0)
+    `lock` is the audio lock. The audio loop holds it for each block, so that a change falls between two.
+    Each of `listeners` is called under it, with the name of the control that has changed.
+    """
 
-    def remaining(self, timer: str) -> float:
-        return max(self._until[timer] - self.clock, 0.0)
+    def __init__(self, saved: SavedControls) -> None:
+        self.lock = threading.RLock()
+        self.listeners: list[Callable[[str], None]] = []
+        self.saved = saved
+        self.clock_s = 0.0  # audio so far: timers run on it, as the cleaner's hints do
+        self._until_s = dict.fromkeys(TIMERS_S, 0.0)
+        self._commands: dict[str, Callable[[str], None]] = {
+            "mute": self._command_mute,
+            "strength": self._command_strength,
+            **{timer: partial(self._command_timer, timer) for timer in TIMERS_S},
+        }
+
+    @property
+    def muted(self) -> bool:
+        return self.saved.muted_by is not None
+
+    def remaining_s(self, timer: str) -> float:
+        return max(self._until_s[timer] - self.clock_s, 0.0)
 
     def set_timer(self, timer: str, value: bool | float) -> None:
-        self._until[timer] = self.clock + (TIMERS[timer] if value is True else value)
-        self._on_change(timer)
+        with self.lock:
+            self._until_s[timer] = self.clock_s + (TIMERS_S[timer] if value is True else value)
+            self._changed(timer)
 
-    def press_button(self) -> None:
-        self._mute(None if self.state.muted_by else "button")
+    def toggle_mute(self) -> None:
+        """As the button does."""
+        with self.lock:
+            self._mute(None if self.muted else "button")
+
+    def request_status(self) -> None:
+        with self.lock:
+            self._changed("status")
 
     def command(self, name: str, text: str, *, retained: bool) -> None:
         """Obey a command from the network, or raise DuomicError."""
-        switch = _SWITCH.get(text.strip().lower())
-        if retained and not (name == "mute" and switch):
+        text = text.strip().lower()
+        if retained and not (name == "mute" and _SWITCH.get(text)):
             raise DuomicError("a retained command may be stale, so it is ignored: send it without retain")
-        if name == "mute":
-            if switch is None:
-                raise DuomicError("send ON or OFF")
-            if self.state.muted_by != "button":
-                self._mute("mqtt" if switch else None)
-            elif not switch:
-                raise DuomicError("the device was muted with its button, and only the button unmutes it")
-        elif name == "strength":
-            self.state = replace(self.state, strength=_number(text, 1, "a number from 0 to 1"))
-            self._on_change(name)
-        elif name in TIMERS:
-            wanted = f"ON, OFF or a number of seconds up to {MAX_SECONDS:g}"
-            self.set_timer(name, _number(text, MAX_SECONDS, wanted) if switch is None else switch)
-        else:
-            raise DuomicError("no such command: choose from " + ", ".join(["mute", "strength", *TIMERS]))
+        if name not in self._commands:
+            raise DuomicError("no such command: choose from " + ", ".join(self._commands))
+        with self.lock:
+            self._commands[name](text)
+
+    def _command_mute(self, text: str) -> None:
+        if text not in _SWITCH:
+            raise DuomicError("send ON or OFF")
+        if self.saved.muted_by != "button":
+            self._mute("mqtt" if _SWITCH[text] else None)
+        elif not _SWITCH[text]:
+            raise DuomicError("the device was muted with its button, and only the button unmutes it")
+
+    def _command_strength(self, text: str) -> None:
+        self.saved = replace(self.saved, strength=_number(text, 1, "a number from 0 to 1"))
+        self._changed("strength")
+
+    def _command_timer(self, timer: str, text: str) -> None:
+        wanted = f"ON, OFF or a number of seconds up to {MAX_TIMER_S:g}"
+        self.set_timer(timer, _SWITCH[text] if text in _SWITCH else _number(text, MAX_TIMER_S, wanted))
 
     def _mute(self, muted_by: str | None) -> None:
-        if muted_by != self.state.muted_by:
-            self.state = replace(self.state, muted_by=muted_by)
-            self._on_change("mute")
+        if muted_by != self.saved.muted_by:
+            self.saved = replace(self.saved, muted_by=muted_by)
+            self._changed("mute")
+
+    def _changed(self, name: str) -> None:
+        for listener in self.listeners:
+            listener(name)
 
 
 def _number(text: str, most: float, wanted: str) -> float:

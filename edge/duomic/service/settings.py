@@ -12,8 +12,8 @@ from duomic.errors import DuomicError
 from duomic.hardware import pipes
 from duomic.hardware.settings import CaptureSettings
 from duomic.outputs.broker import BrokerSettings, check_address
-from duomic.outputs.hermes import HermesSettings
-from duomic.outputs.homeassistant import HomeAssistantSettings
+from duomic.outputs.mqtt.hermes import HermesSettings
+from duomic.outputs.mqtt.homeassistant import HomeAssistantSettings
 from duomic.service import schema
 from duomic.storage.files import read_text
 

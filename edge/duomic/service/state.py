@@ -12,7 +12,7 @@ MUTERS = ("button", "mqtt")
 
 
 @dataclass(frozen=True)
-class State:
+class SavedControls:
     muted_by: str | None  # one of MUTERS
     strength: float
     configured_strength: float  # a later change to the settings file outranks `strength`
@@ -24,10 +24,10 @@ class Store:
     def __init__(self, folder: Path, strength: float) -> None:
         self.problems: dict[str, str] = {}
         self._path = folder / "state.json"
-        self.saved = self._load(State(None, strength, strength))
+        self.saved = self._load(SavedControls(None, strength, strength))
         self._behind = False
 
-    def save(self, state: State) -> None:
+    def save(self, state: SavedControls) -> None:
         """May wait on the disk. After a failure, each call tries again."""
         if state == self.saved and not self._behind:
             return
@@ -55,7 +55,7 @@ class Store:
             else:
                 self._marker(muter).unlink(missing_ok=True)
 
-    def _load(self, fresh: State) -> State:
+    def _load(self, fresh: SavedControls) -> SavedControls:
         state = fresh
         try:
             with suppress(FileNotFoundError, NotADirectoryError):

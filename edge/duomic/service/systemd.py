@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 from contextlib import suppress
 
 
@@ -15,6 +16,15 @@ def notify(*lines: str) -> None:
             channel.sendto("\n".join(lines).encode(), "\0" + address[1:] if address[0] == "@" else address)
 
 
-def watchdog_interval() -> float:
-    """Seconds between feeds: a quarter of WatchdogSec=, and at most 5."""
-    return min(int(os.environ.get("WATCHDOG_USEC") or 0) / 4e6 or 5.0, 5.0)
+class Watchdog:
+    """Fed at most every 5 s, or a quarter of WatchdogSec=, and only while audio flows."""
+
+    def __init__(self) -> None:
+        self._interval_s = min(int(os.environ.get("WATCHDOG_USEC") or 0) / 4e6 or 5.0, 5.0)
+        self._feed_at, self._samples = 0.0, 0
+
+    def feed(self, samples: int) -> None:
+        """`samples` have been captured so far."""
+        if samples > self._samples and (now := time.monotonic()) > self._feed_at:
+            self._feed_at, self._samples = now + self._interval_s, samples
+            notify("WATCHDOG=1")

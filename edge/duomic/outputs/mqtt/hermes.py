@@ -1,17 +1,16 @@
 """Rhasspy's Hermes protocol: audio frames and intents out, its listening state in."""
 
 import json
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from paho.mqtt.client import MQTTMessage
 
 from duomic.errors import DuomicError
+from duomic.outputs.base import Chunk, Controller, Event, Output, Recognised
 from duomic.outputs.broker import AudioMode, check_topic
 from duomic.outputs.clips import Clip, Cutter
-from duomic.outputs.link import Link
+from duomic.outputs.mqtt.connection import Connection
 
 if TYPE_CHECKING:
     from duomic.recognition.commands import Intent
@@ -38,19 +37,26 @@ class HermesSettings:
                 raise DuomicError(f"hermes.site_id = {self.site_id!r} is one topic level: remove the slash")
 
 
-class HermesOutput:
-    def __init__(self, link: Link, site: str, audio: AudioMode, on_listening: Callable[[bool], None]) -> None:
-        self._link, self._site, self._on_listening = link, site, on_listening
-        self._continuous = audio == "continuous"
-        self.cutters = [] if audio == "off" else [Cutter(FRAME_S, self._send_frame)]
+class HermesOutput(Output):
+    def __init__(self, connection: Connection, hermes: HermesSettings, controls: Controller) -> None:
+        self._connection, self._controls = connection, controls
+        self._site = hermes.site_id or connection.device
+        self._mode = hermes.audio or connection.broker.audio
+        self._frames = Cutter(FRAME_S, self._send_frame)
         for topic in _LISTENING:
-            link.subscribe(topic, self._heard)
+            connection.subscribe(topic, self._on_asr)
 
-    def write(self, pcm: bytes, end: tuple[int, float], wanted: bool) -> None:
-        for cutter in self.cutters:
-            cutter.write(pcm, end, wanted or self._continuous)
+    def write(self, chunk: Chunk) -> None:
+        if self._mode != "off":
+            listening = self._controls.remaining_s("listening") > 0  # silence is what ends its command
+            self._frames.write(chunk, chunk.present or listening or self._mode == "continuous")
 
-    def intent(self, intent: "Intent") -> None:
+    def notify(self, event: Event) -> None:
+        self._frames.notify(event)
+        if isinstance(event, Recognised):
+            self._send_intent(event.intent)
+
+    def _send_intent(self, intent: "Intent") -> None:
         confidence = round(intent.confidence, 3)
         slots = [
             {
@@ -70,16 +76,16 @@ class HermesOutput:
             "siteId": self._site,
             "asrConfidence": confidence,
         }
-        self._link.publish_timely(f"hermes/intent/{intent.name}", json.dumps(message).encode())
+        self._connection.publish_timely(f"hermes/intent/{intent.name}", json.dumps(message).encode())
 
-    def _send_frame(self, clip: Clip) -> None:
-        topic, age = f"hermes/audioServer/{self._site}/audioFrame", time.time() - clip.time
-        self._link.publish_timely(topic, clip.to_wav(stamped=False), age=age, seconds=clip.seconds)
+    def _send_frame(self, clip: Clip, age_s: float) -> None:
+        topic = f"hermes/audioServer/{self._site}/audioFrame"
+        self._connection.publish_timely(topic, clip.to_wav(stamped=False), age_s, clip.seconds)
 
-    def _heard(self, message: MQTTMessage) -> None:
+    def _on_asr(self, message: MQTTMessage) -> None:
         try:
             site = json.loads(message.payload).get("siteId", "default")
         except (AttributeError, RecursionError, ValueError):
             return
         if site == self._site and not message.retain:
-            self._on_listening(_LISTENING[message.topic])
+            self._controls.set_timer("listening", _LISTENING[message.topic])

@@ -11,8 +11,9 @@ from typing import Any
 from paho.mqtt.client import MQTTMessage
 
 from duomic import __version__
+from duomic.outputs.base import Output
 from duomic.outputs.broker import check_topic
-from duomic.outputs.link import Link
+from duomic.outputs.mqtt.connection import Connection
 
 BIRTH_SPREAD_S = 2.0  # a fleet must not answer Home Assistant's birth message all at once
 
@@ -27,27 +28,29 @@ class HomeAssistantSettings:
         check_topic("homeassistant.prefix", self.prefix)
 
 
-class Discovery:
+class Discovery(Output):
     """Announces the device on each connection, and again whenever Home Assistant starts."""
 
-    def __init__(
-        self, link: Link, settings: HomeAssistantSettings, device: str, config: dict[str, Any]
-    ) -> None:
-        self._link, self._config = link, json.dumps(config)
-        self._topic = f"{settings.prefix}/device/duomic-{device}/config"
-        self._due = math.inf
-        link.subscribe(f"{settings.prefix}/status", self._heard)
+    def __init__(self, connection: Connection, prefix: str, name: str, intents: Sequence[str]) -> None:
+        device = connection.device
+        self._connection = connection
+        self._config = json.dumps(describe(device, name or f"duomic {device}", connection.prefix, intents))
+        self._topic = f"{prefix}/device/duomic-{device}/config"
+        self._announce_at = math.inf
+        connection.subscribe(f"{prefix}/status", self._on_birth)
+        connection.announcers.append(self._announce)
 
-    def announce(self) -> None:
-        self._due = math.inf
-        self._link.publish(self._topic, self._config, retain=True)
+    def poll(self) -> None:
+        if time.monotonic() >= self._announce_at:
+            self._connection.announce()
 
-    def due(self) -> bool:
-        return time.monotonic() >= self._due
+    def _announce(self) -> None:
+        self._announce_at = math.inf
+        self._connection.publish(self._topic, self._config, retain=True)
 
-    def _heard(self, message: MQTTMessage) -> None:
-        if message.payload == b"online" and self._due == math.inf:
-            self._due = time.monotonic() + random.uniform(0, BIRTH_SPREAD_S)
+    def _on_birth(self, message: MQTTMessage) -> None:
+        if message.payload == b"online" and self._announce_at == math.inf:
+            self._announce_at = time.monotonic() + random.uniform(0, BIRTH_SPREAD_S)
 
 
 def describe(device: str, name: str, topic: str, intents: Sequence[str]) -> dict[str, Any]:
@@ -64,10 +67,10 @@ def describe(device: str, name: str, topic: str, intents: Sequence[str]) -> dict
         return entity("switch", label, state, command_topic=f"{topic}set/{command}", icon=icon)
 
     def gauge(label: str, value: str, unit: str, source: str = "status") -> dict[str, Any]:
-        more = {"unit_of_measurement": unit, "state_class": "measurement", **diagnostic, **quick}
+        more = {"unit_of_measurement": unit, "state_class": "measurement", **diagnostic, **disabled}
         return entity("sensor", label, value, source, **more)
 
-    quick = {"enabled_by_default": False}  # these would fill the recorder's database
+    disabled = {"enabled_by_default": False}  # these would fill the recorder's database
     diagnostic = {"entity_category": "diagnostic"}
     components = {
         "mute": switch("Mute", "muted", "mute", "mdi:microphone-off"),
@@ -97,7 +100,7 @@ def describe(device: str, name: str, topic: str, intents: Sequence[str]) -> dict
         "button": entity(
             "event", "Button", None, "button", device_class="button", event_types=["press", "long_press"]
         ),
-        "voice": entity("binary_sensor", "Voice", None, "presence", device_class="sound", **quick),
+        "voice": entity("binary_sensor", "Voice", None, "presence", device_class="sound", **disabled),
         "direction": gauge("Direction", "direction", "°", "event"),
         "left_level": gauge("Left level", "levels_db[0]", "dB"),
         "right_level": gauge("Right level", "levels_db[1]", "dB"),

@@ -1,0 +1,60 @@
+"""All the outputs as one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+
+from duomic import RATE
+from duomic.outputs.base import Chunk, Event, Interrupted, Output, VoiceEnded, VoiceStarted
+
+
+class OutputGroup:
+    """Passes each call to every output, and turns changes of `Chunk.present` into events.
+
+    `direction_deg()` is costly, so it is called only for those events.
+    """
+
+    def __init__(self, direction_deg: Callable[[], float | None]) -> None:
+        self.present = False
+        self._direction_deg = direction_deg
+        self._voice_samples = 0  # since the voice started
+        self._outputs: list[Output] = []
+
+    def __iter__(self) -> Iterator[Output]:
+        return iter(self._outputs)
+
+    def add(self, output: Output) -> None:
+        self._outputs.append(output)
+
+    def poll(self) -> None:
+        for output in self._outputs:
+            output.poll()
+
+    def write(self, chunk: Chunk) -> None:
+        """An utterance's audio lies between its `VoiceStarted` and its `VoiceEnded`."""
+        if chunk.present and not self.present:
+            self.present, self._voice_samples = True, 0
+            self.notify(VoiceStarted(self._direction_deg()))
+        for output in self._outputs:
+            output.write(chunk)
+        if chunk.present:
+            self._voice_samples += len(chunk.voice)
+        elif self.present:
+            self._end_voice(self._direction_deg())
+
+    def notify(self, event: Event) -> None:
+        for output in self._outputs:
+            output.notify(event)
+
+    def interrupt(self, *, muted: bool) -> None:
+        self.notify(Interrupted(muted))
+        if self.present:
+            self._end_voice(None)
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            while self._outputs:
+                stack.callback(self._outputs.pop(0).close)
+
+    def _end_voice(self, direction_deg: float | None) -> None:
+        self.present = False
+        self.notify(VoiceEnded(direction_deg, self._voice_samples / RATE))

@@ -1,0 +1,1 @@
+"""The outputs that share the connection to the broker."""

@@ -1,0 +1,273 @@
+"""The daemon's connection to the broker. No call waits on the network, and nothing is delivered late.
+
+The caller's thread drives the socket through `poll`; only dialling runs on a thread of its own.
+"""
+
+import random
+import select
+import socket
+import ssl
+import struct
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from duomic.errors import DuomicError
+from duomic.outputs.base import Output
+from duomic.outputs.broker import ANSWER_S, BrokerSettings, configure, dial, refusal
+from duomic.outputs.mqtt.deadlines import Deadlines
+
+FIRST_CONNECTION_S = 0.5  # the longest that the microphone waits for the broker
+FIRST_RETRY_S, LAST_RETRY_S = 0.25, 8.0
+MAX_UNACKNOWLEDGED = 100  # QoS 1 messages
+INFLIGHT_WINDOW = 10  # with more unacknowledged, paho might queue one, and QoS 0 would overtake it
+READ_BUDGET_S = 0.005  # for each poll, however many messages wait
+ACL_CHECK_S = 30.0  # how often a QoS 0 topic is sent at QoS 1, which alone reports a denial
+
+
+class Connection(Output):
+    name = "mqtt"
+    dropped_seconds: float = 0.0  # of audio that was due and is not known to have arrived
+
+    def __init__(self, broker: BrokerSettings, device: str) -> None:
+        self.broker, self.device = broker, device
+        self.prefix = f"{broker.base_topic}/{device}/"
+        self.connected = False
+        self.connections = 0
+        self.announcers: list[Callable[[], None]] = []  # each publishes its state on a new connection
+        self._handlers: dict[str, Callable[[MQTTMessage], None]] = {}
+        self._client: Client | None = None
+        self._dialled: SimpleQueue[Client | str] = SimpleQueue()  # a client, or why there is none
+        self._dialling = False
+        self._failure: str | None = None
+        self._denied: dict[str, str] = {}  # reasons, by topic
+        self._retry_s, self._retry_at = FIRST_RETRY_S, 0.0
+        self._keepalive_at = self._opened_at = 0.0
+        self._deadlines = Deadlines()
+        self._unacknowledged: dict[int, str] = {}  # topics, by packet id
+        self._acl_check_at: dict[str, float] = {}
+        self._deferred: deque[Callable[[], None]] = deque()  # to run outside paho's callbacks
+        self._expiry = None
+        if broker.protocol == "5":  # a broker must not keep timely messages for an absent subscriber
+            self._expiry = Properties(PacketTypes.PUBLISH)
+            self._expiry.MessageExpiryInterval = 2
+
+    @property
+    def problems(self) -> dict[str, str]:
+        found = {"broker": self._failure} if self._failure else {}
+        if self._denied:
+            topics = ", ".join(f"{topic} ({reason})" for topic, reason in self._denied.items())
+            found["denied"] = f"the broker denied {topics}: allow that in its ACL"
+        return found
+
+    def status(self) -> dict[str, Any]:
+        return {"mqtt_connected": self.connected, "mqtt_connections": self.connections}
+
+    def subscribe(self, topic: str, handler: Callable[[MQTTMessage], None]) -> None:
+        """Call before the first `poll`. The handler runs inside `poll`."""
+        self._handlers[topic] = handler
+
+    def announce(self) -> None:
+        for announcer in self.announcers:
+            announcer()
+
+    def publish(self, topic: str, payload: str, *, retain: bool = False) -> None:
+        """Send state or an event at QoS 1. Nothing is kept for a later connection."""
+        if self.connected:
+            self._publish_acknowledged(topic, payload, retain, None)
+
+    def publish_timely(self, topic: str, payload: bytes, age_s: float = 0, audio_s: float = 0) -> None:
+        """Send something that happened `age_s` ago, in time or not at all."""
+        client, now = self._client, time.monotonic()
+        if not client or not self.connected or not self._deadlines.admits(age_s):
+            self.dropped_seconds += audio_s
+            return
+        self._cork(True)  # one TCP segment for both: a second would double the radio's work
+        self._probe(client, now)
+        if audio_s and (
+            now < self._acl_check_at.get(topic, 0) or len(self._unacknowledged) >= INFLIGHT_WINDOW
+        ):
+            client.publish(topic, payload)
+        else:
+            self._acl_check_at[topic] = now + ACL_CHECK_S
+            self._publish_acknowledged(topic, payload, False, self._expiry)
+        self._cork(False)
+        self._deadlines.sent(now, age_s, len(payload), audio_s)
+
+    def start(self) -> None:
+        """Wait for the first attempt to connect, so that the first words are sent."""
+        self._poll_until(lambda: self.connected or bool(self._failure), FIRST_CONNECTION_S)
+
+    def poll(self) -> None:
+        client, now = self._client, time.monotonic()
+        if client is None:
+            self._dial(now)
+            return
+        drained = self._read(client, now)
+        if self._socket.fileno() < 0:
+            self._drop(self._reason_if_closed)
+            return
+        if client.want_write():
+            client.loop_write()
+        if self._deadlines.needs_probe(now):
+            self._probe(client, now)
+        if drained and self._deadlines.missed(now):
+            self._drop(f"{self.broker} stalled, so audio was dropped: check it and the network")
+        elif now > self._keepalive_at:
+            self._keepalive_at = now + 1
+            client.loop_misc()
+            if not self.connected and now > self._opened_at + ANSWER_S:
+                self._drop(self._reason_if_closed)
+
+    def close(self) -> None:
+        """Publish `offline`, as a clean disconnect does not send the last will."""
+        self.publish(self.prefix + "availability", "offline", retain=True)
+        self._poll_until(lambda: not self.connected or not self._unacknowledged, 1.0)
+        if self._client and self.connected and not self._unacknowledged:
+            self._client.disconnect()
+        self._drop(None)
+
+    def _poll_until(self, done: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not done() and time.monotonic() < deadline:
+            self.poll()
+            time.sleep(0.002)
+
+    def _publish_acknowledged(
+        self, topic: str, payload: str | bytes, retain: bool, properties: Properties | None
+    ) -> None:
+        if self._client and len(self._unacknowledged) < MAX_UNACKNOWLEDGED:
+            # Set only while needed: with this callback, paho does much more work for each QoS 0 message.
+            self._client.on_publish = self._on_publish
+            self._unacknowledged[self._client.publish(topic, payload, 1, retain, properties).mid] = topic
+
+    def _probe(self, client: Client, now: float) -> None:
+        """UNSUBSCRIBE from an unused topic is always answered and changes nothing. paho hides PINGREQ."""
+        self._deadlines.probed(now, client.unsubscribe(self.prefix + "probe")[1] or 0)
+
+    def _cork(self, corked: bool) -> None:
+        with suppress(OSError):  # paho has closed the socket, which the next poll finds
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, corked)
+
+    def _readable(self) -> bool:
+        if self._socket.fileno() < 0:
+            return False
+        decrypted = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()  # which poll misses
+        return bool(decrypted or self._poller.poll(0))
+
+    def _read(self, client: Client, now: float) -> bool:
+        """Handle what has arrived. False if some is left."""
+        while self._readable():
+            try:
+                client.loop_read()
+            except Exception:  # paho raises many kinds on a malformed packet, and none may stop the audio
+                self._reason_if_closed = f"{self.broker} sent something that is not MQTT: check mqtt.port"
+                self._socket.close()
+            while self._deferred:
+                self._deferred.popleft()()
+            if time.monotonic() > now + READ_BUDGET_S:
+                return not self._readable()
+        return True
+
+    def _dial(self, now: float) -> None:
+        if not self._dialling and now >= self._retry_at:
+            self._dialling = True
+            threading.Thread(target=self._open, name="mqtt-dial", daemon=True).start()
+        elif not self._dialled.empty():
+            self._dialling = False
+            if isinstance(client := self._dialled.get(), str):
+                self._drop(client)
+                return
+            self._client, self._opened_at = client, now
+            self._reason_if_closed = refusal(self.broker, None)
+            self._poller = select.poll()
+            self._poller.register(self._socket, select.POLLIN)
+
+    def _open(self) -> None:
+        try:
+            client = configure(self.broker, f"duomic-{self.device}")
+            client.will_set(self.prefix + "availability", "offline", qos=1, retain=True)
+            client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
+            client.on_subscribe, client.on_unsubscribe = self._on_subscribe, self._on_unsubscribe
+            for topic, handler in self._handlers.items():
+                client.message_callback_add(topic, partial(self._on_message, handler))
+            dial(client, self.broker)
+            if not isinstance(opened := client.socket(), socket.socket):
+                raise DuomicError(refusal(self.broker, None))
+            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            opened.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # close by reset
+            self._socket: socket.socket = opened
+            self._dialled.put(client)
+        except (DuomicError, OSError) as error:
+            self._dialled.put(str(error))
+
+    def _drop(self, reason: str | None) -> None:
+        """Forget the connection and all that it still holds."""
+        if self._client:
+            with suppress(OSError):
+                self._socket.close()
+        now = time.monotonic()
+        if self.connected and now > self._opened_at + LAST_RETRY_S:
+            self._retry_s = FIRST_RETRY_S
+        self._retry_at = now + self._retry_s * random.uniform(0.5, 1)  # a fleet must not return all at once
+        self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
+        self._client, self.connected, self._failure = None, False, reason
+        self.dropped_seconds += self._deadlines.audio_s
+        self._deadlines = Deadlines()
+        self._unacknowledged.clear()
+        self._acl_check_at.clear()
+
+    def _go_online(self, client: Client) -> None:
+        self.connected, self._failure = True, None
+        self.connections += 1
+        self._denied.clear()
+        client.subscribe([(topic, 0) for topic in self._handlers])
+        self.announce()
+        self.publish(self.prefix + "availability", "online", retain=True)
+
+    # paho's callbacks.
+
+    def _on_connect(self, client: Client, _data: Any, _flags: Any, reason: ReasonCode, *_: Any) -> None:
+        if reason.is_failure:
+            self._reason_if_closed = refusal(self.broker, reason)
+        else:
+            self._reason_if_closed = f"lost {self.broker}: if that repeats, see that device.id is unique"
+            self._deferred.append(partial(self._go_online, client))
+
+    def _on_disconnect(self, _client: Client, _data: Any, _flags: Any, reason: ReasonCode, *_: Any) -> None:
+        if reason == "Session taken over":
+            self._reason_if_closed = "another device on the broker has this id: give each its own device.id"
+
+    def _on_message(
+        self, handler: Callable[[MQTTMessage], None], _client: Client, _data: Any, message: MQTTMessage
+    ) -> None:
+        self._deferred.append(partial(handler, message))
+
+    def _on_subscribe(
+        self, _client: Client, _data: Any, _id: int, reasons: list[ReasonCode], *_: Any
+    ) -> None:
+        for topic, reason in zip(self._handlers, reasons, strict=False):
+            if reason.is_failure:
+                self._denied[topic] = str(reason)
+
+    def _on_unsubscribe(self, _client: Client, _data: Any, packet: int, *_: Any) -> None:
+        self._deadlines.answered(packet)
+
+    def _on_publish(self, client: Client, _data: Any, packet: int, reason: ReasonCode, *_: Any) -> None:
+        if topic := self._unacknowledged.pop(packet, None):
+            if reason.is_failure:
+                self._denied[topic] = str(reason)
+            else:
+                self._denied.pop(topic, None)
+            if not self._unacknowledged:
+                client.on_publish = None

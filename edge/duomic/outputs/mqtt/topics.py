@@ -1,0 +1,83 @@
+"""What the device publishes under its own prefix: audio, presence, events, intents and status."""
+
+import json
+import time
+from typing import Any
+
+from duomic.outputs.base import (
+    ButtonPressed,
+    Chunk,
+    Controller,
+    Event,
+    LiveReadings,
+    Output,
+    Recognised,
+    StatusReport,
+    VoiceEnded,
+    VoiceStarted,
+)
+from duomic.outputs.clips import Clip, Cutter
+from duomic.outputs.mqtt.connection import Connection
+
+FRAME_S = 0.256
+UTTERANCE_S = 30.0
+
+
+class TopicsOutput(Output):
+    def __init__(self, connection: Connection, controls: Controller) -> None:
+        self._connection, self._prefix = connection, connection.prefix
+        self._mode, utterances = connection.broker.audio, connection.broker.utterances
+        self._sends_utterances = self._mode != "off" if utterances is None else utterances
+        self._frames = Cutter(FRAME_S, self._send_frame)
+        self._utterances = Cutter(UTTERANCE_S, self._send_utterance)
+        self._present = False
+        connection.announcers += [self._send_presence, controls.request_status]
+
+    def write(self, chunk: Chunk) -> None:
+        if self._mode != "off":
+            self._frames.write(chunk, chunk.present or self._mode == "continuous")
+        if self._sends_utterances:
+            self._utterances.write(chunk, chunk.present)
+
+    def notify(self, event: Event) -> None:
+        self._frames.notify(event)
+        self._utterances.notify(event)
+        connection, prefix = self._connection, self._prefix
+        match event:
+            case VoiceStarted(direction_deg):
+                self._send_voice_event(True, direction_deg)
+            case VoiceEnded(direction_deg, seconds):
+                self._send_voice_event(False, direction_deg, seconds=round(seconds, 2))
+            case ButtonPressed(kind):
+                connection.publish(prefix + "button", self._encode(kind))
+            case Recognised(intent):
+                confidence = round(intent.confidence, 3)
+                payload = self._encode(
+                    intent.name, text=intent.text, slots=intent.slots, confidence=confidence
+                )
+                connection.publish_timely(prefix + "intent", payload.encode())
+            case StatusReport(fields):
+                connection.publish(prefix + "status", json.dumps(fields), retain=True)
+            case LiveReadings(fields):
+                connection.publish_timely(prefix + "live", json.dumps(fields).encode())
+
+    def _encode(self, event_type: str, **details: Any) -> str:
+        header = {"event_type": event_type, "device": self._connection.device, "time": round(time.time(), 3)}
+        return json.dumps(header | details)
+
+    def _send_voice_event(self, present: bool, direction_deg: float | None, **details: Any) -> None:
+        direction = None if direction_deg is None else round(direction_deg)
+        payload = self._encode("voice_start" if present else "voice_end", direction=direction, **details)
+        self._connection.publish(self._prefix + "event", payload)
+        self._present = present
+        self._send_presence()
+
+    def _send_presence(self) -> None:
+        self._connection.publish(self._prefix + "presence", "ON" if self._present else "OFF", retain=True)
+
+    def _send_frame(self, clip: Clip, age_s: float) -> None:
+        self._connection.publish_timely(self._prefix + "voice", clip.to_wav(), age_s, clip.seconds)
+
+    def _send_utterance(self, clip: Clip, age_s: float) -> None:
+        age_s -= clip.seconds  # it is due when it ends
+        self._connection.publish_timely(self._prefix + "utterance", clip.to_wav(), age_s, clip.seconds)

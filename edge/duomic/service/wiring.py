@@ -1,0 +1,96 @@
+"""Making the daemon's parts from its settings. An optional part is imported only if it is switched on."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from duomic.hardware import pipes
+from duomic.hardware.capture import Capture
+from duomic.hardware.panel import Panel
+from duomic.outputs.alsa import AlsaOutput
+from duomic.outputs.base import Controller, Output
+from duomic.outputs.leds import LedOutput
+from duomic.outputs.microphone import VirtualMicrophone
+from duomic.outputs.mqtt.commands import CommandReceiver
+from duomic.outputs.mqtt.connection import Connection
+from duomic.outputs.mqtt.hermes import HermesOutput
+from duomic.outputs.mqtt.homeassistant import Discovery
+from duomic.outputs.mqtt.topics import TopicsOutput
+from duomic.outputs.stdout import StandardOutput
+from duomic.outputs.tap import Tap
+from duomic.pipeline import Pipeline
+from duomic.separation.live.cleaner import Cleaner
+from duomic.service.settings import Settings
+
+if TYPE_CHECKING:
+    from duomic.service.recognition import ThreadedRecogniser
+
+
+def recogniser(
+    settings: Settings, on_intents: "Callable[[ThreadedRecogniser], None]"
+) -> "tuple[ThreadedRecogniser | None, Sequence[str]]":
+    """Also returns the names of the intents."""
+    if not (settings.commands and settings.commands.file):
+        return None, ()
+    from duomic.recognition.commands import load_commands
+    from duomic.recognition.spotter import Spotter
+    from duomic.service.recognition import ThreadedRecogniser
+
+    commands = load_commands(settings.commands.file)
+    return ThreadedRecogniser(Spotter(commands), on_intents), commands.intents
+
+
+def pipeline(settings: Settings, capture: Capture, recogniser: "ThreadedRecogniser | None") -> Pipeline:
+    """With its kernels compiled."""
+    wanted = settings.cleaner
+    cleaner = Cleaner(post_filter=wanted.post_filter, model=wanted.model, spacing=capture.board.spacing)
+    echo = None
+    if capture.has_reference:
+        from duomic.echo.canceller import EchoCanceller
+
+        echo = EchoCanceller(lag=cleaner.delay)
+    built = Pipeline(cleaner, echo=echo, recogniser=recogniser)
+    built.warm_up()
+    return built
+
+
+def outputs(
+    settings: Settings,
+    controls: Controller,
+    capture: Capture,
+    intents: Sequence[str],
+    *,
+    status: Callable[[], dict[str, Any]],
+    on_button: Callable[[str], None],
+) -> Iterator[Output]:
+    """In the order in which they get each block: local readers first."""
+    if settings.outputs.stdout:
+        yield StandardOutput()
+    if path := pipes.chosen(settings.outputs.microphone, pipes.MICROPHONE):
+        yield VirtualMicrophone(path)
+    if settings.outputs.alsa:
+        yield AlsaOutput(settings.outputs.alsa)
+    if settings.wyoming:
+        from duomic.outputs.wyoming import WyomingOutput
+
+        name = settings.device.name or settings.device.id
+        yield WyomingOutput(settings.wyoming.host, settings.wyoming.port, name)
+    yield from mqtt_outputs(settings, controls, intents)
+    if settings.lva:
+        from duomic.service.lva import LvaOutput
+
+        yield LvaOutput(settings.lva.url, controls)
+    panel = Panel(capture.board, leds=settings.panel.leds, button=settings.panel.button, on_button=on_button)
+    yield LedOutput(panel, lambda: capture.board, controls)
+    yield Tap(settings.outputs.tap, status=status)
+
+
+def mqtt_outputs(settings: Settings, controls: Controller, intents: Sequence[str]) -> Iterator[Output]:
+    if not settings.mqtt:
+        return
+    yield (connection := Connection(settings.mqtt, settings.device.id))
+    yield CommandReceiver(connection, controls)
+    if settings.homeassistant:
+        yield Discovery(connection, settings.homeassistant.prefix, settings.device.name, intents)
+    yield TopicsOutput(connection, controls)
+    if settings.hermes:
+        yield HermesOutput(connection, settings.hermes, controls)
