@@ -16,12 +16,12 @@ from installer.record import Record
 UNIT = "duomic-assistant.service"
 PACKAGES = ["libmpv2"]
 PARTS = ["pyproject.toml", "version.txt", "LICENSE.md", "linux_voice_assistant", "wakewords", "sounds"]
-# The LEDs and button are left to the assistant, and duomic follows when it is listening.
-SETTINGS: settings.Table = {"panel": {"leds": False, "button": False}, "lva": {}}
 
 _COMMAND = re.compile(
     rb"^[^\0]*python[^\0/]*\0(-\w\0)*(-m\0linux_voice_assistant|[^\0]*/linux-voice-assistant)\0"
 )
+# The assistant itself never drives the LEDs or the button. This example of its own does, if the user runs it.
+_HAT_SCRIPT = re.compile(rb"^[^\0]*python[^\0/]*\0(-\w\0)*([^\0]*/)?respeaker_2mic_hat\.py\0")
 
 
 def tree(checkout: Path) -> release.Tree:
@@ -36,6 +36,8 @@ def requirements(checkout: Path) -> list[str]:
 
 def choose(record: Record, choice: str | None) -> None:
     """Note `choice`: none, adopt or a folder. With no choice, things stay as they are."""
+    if record.assistant == "none" or record.cedes_panel:
+        record.cedes_panel = bool(_processes(_HAT_SCRIPT))
     if choice == "none":
         record.assistant, record.assistant_unit, record.assistant_release = "none", "", ""
     elif choice == "adopt":
@@ -45,7 +47,7 @@ def choose(record: Record, choice: str | None) -> None:
             record.audio_user, record.assistant_unit = find_running()
             record.assistant = "adopted"
     elif choice:
-        if record.assistant != "installed" and _processes():
+        if record.assistant != "installed" and _processes(_COMMAND):
             raise DuomicError("Linux Voice Assistant is running already: use --assistant adopt, or stop it")
         record.assistant, record.assistant_unit = "installed", UNIT
         record.assistant_release = tree(Path(choice)).digest(salt=str(release.SITE))
@@ -63,17 +65,23 @@ def build(changes: Changes, record: Record, choice: str | None, wheelhouse: Path
 
 
 def adjust_settings(table: settings.Table, before: Record, after: Record) -> None:
-    """Only when an assistant comes or goes, so that the user can overrule these."""
-    if before.assistant == "none" and after.assistant != "none":
-        settings.merge(table, SETTINGS)
-    elif before.assistant != "none" and after.assistant == "none":
-        for key, _ in settings.leaves(SETTINGS):
-            settings.drop(table, key)
+    """Only on a change, so that the user can overrule these settings."""
+    had, has = before.assistant != "none", after.assistant != "none"
+    if has and not had:
+        settings.merge(table, {"lva": {}})
+    elif had and not has:
+        settings.drop(table, ["lva"])
+    ceded, cedes = had and before.cedes_panel, has and after.cedes_panel
+    if cedes and not ceded:
+        settings.merge(table, {"panel": {"leds": False, "button": False}})
+    elif ceded and not cedes:
+        settings.drop(table, ["panel", "leds"])
+        settings.drop(table, ["panel", "button"])
 
 
 def find_running() -> tuple[str, str]:
     """Its user, and its system service if it has one of its own."""
-    for process in _processes():
+    for process in _processes(_COMMAND):
         try:
             user = pwd.getpwuid(process.stat().st_uid).pw_name
         except KeyError:
@@ -84,10 +92,10 @@ def find_running() -> tuple[str, str]:
     raise DuomicError("Linux Voice Assistant is not running: start it, so that its user can be found")
 
 
-def _processes() -> list[Path]:
+def _processes(command: re.Pattern[bytes]) -> list[Path]:
     found = []
     for cmdline in Path("/proc").glob("[0-9]*/cmdline"):
         with suppress(OSError):  # it has just ended
-            if _COMMAND.match(cmdline.read_bytes()):
+            if command.match(cmdline.read_bytes()):
                 found.append(cmdline.parent)
     return found

@@ -158,6 +158,11 @@ def _report(done: list[str], options: argparse.Namespace) -> None:
         record = Record.load()
         if record.assistant == "adopted" and not record.assistant_unit:
             print("Restart Linux Voice Assistant, with its input device set to duomic or left at the default")
+    if done and status["release"] and (unit := firmware.vendor_service()):
+        print(
+            f"{unit} may point ALSA's default device past duomic. To undo that: "
+            f"sudo systemctl disable {unit}; sudo rm /etc/asound.conf; sudo duomic-install"
+        )
     if status["reboot"]:
         print("Reboot to finish: sudo reboot")
     if options.json:

@@ -9,7 +9,7 @@ from pathlib import Path
 from duomic.errors import DuomicError
 from installer import SOURCE
 from installer.changes import Changes, put
-from installer.paths import BOOT, BOOTED_WITH
+from installer.paths import BOOT, BOOTED_WITH, UNITS
 from installer.record import Record
 from installer.system import run, succeeds
 
@@ -20,6 +20,9 @@ MEMORY_LIMITS = "cgroup_enable=memory"  # off on a Pi by default, which would vo
 
 _BLOCK = re.compile(r"^# BEGIN duomic\b.*?^# END duomic[^\n]*\n?", re.M | re.S)
 _HAT_OVERLAY = re.compile(r"^[ \t]*(dtoverlay=\S*(?:wm8960|respeaker|seeed|voicehat)\S*)", re.M)
+_INCLUDE = re.compile(r"^[ \t]*include[ \t]+(\S+)", re.M)
+# At each boot these load a WM8960 overlay, if that codec answers, and replace /etc/asound.conf.
+VENDOR_UNITS = ["seeed-voicecard.service", "wm8960-soundcard.service"]
 
 
 def with_block(text: str, lines: list[str]) -> str:
@@ -38,11 +41,30 @@ def with_block(text: str, lines: list[str]) -> str:
     return before + block + after
 
 
+def vendor_service() -> str:
+    """The vendor's service that is enabled and not masked, or an empty string."""
+    enabled = {link.name for link in UNITS.glob("*.wants/*") if not (UNITS / link.name).is_char_device()}
+    return next((unit for unit in VENDOR_UNITS if unit in enabled), "")
+
+
+def _foreign_overlay(board: str, config: str) -> str:
+    """How to stop whatever else loads an overlay for this HAT, or an empty string if nothing does."""
+    included = [BOOT / name for name in _INCLUDE.findall(config)]
+    texts = {CONFIG: _BLOCK.sub("", config)} | {path: _read(path) for path in included if path.is_file()}
+    for path, text in texts.items():
+        if line := _HAT_OVERLAY.search(text):
+            return f"remove {line[1]} from {path}"
+    if board != "respeaker-v2" and (unit := vendor_service()):
+        return f"run `sudo systemctl disable {unit}`"
+    return ""
+
+
 def board_lines(board: str, detected: str, config: str) -> list[str]:
-    foreign = _HAT_OVERLAY.search(_BLOCK.sub("", config))
+    """Our block of config.txt."""
+    foreign = _foreign_overlay(detected if board == "auto" else board, config)
     if board == "auto":
-        if foreign:  # the HAT has a driver already
-            return []
+        if foreign:  # the HAT has a driver already, but its LEDs need SPI
+            return ["dtparam=i2c_arm=on", "dtparam=spi=on"]
         if not detected:
             return ["dtparam=i2c_arm=on"]  # enough to ask which codec is fitted
         board = detected
@@ -50,8 +72,8 @@ def board_lines(board: str, detected: str, config: str) -> list[str]:
     lines = wanted.read_text().splitlines() if wanted.exists() else []
     if lines and foreign:
         raise DuomicError(
-            f"{CONFIG} already has {foreign[1]}, and a HAT takes only one overlay: "
-            'remove that line, or set capture.board = "auto" to keep it'
+            f"another overlay is loaded for the HAT, which takes only one: {foreign}, "
+            'or set capture.board = "auto" to keep it'
         )
     return lines
 

@@ -7,6 +7,7 @@ import json
 import lzma
 import os
 import platform
+import shlex
 import shutil
 import signal
 import subprocess
@@ -25,11 +26,19 @@ from installer.system import require_root, run
 
 TOOLS = {"sfdisk": "fdisk", "mcopy": "mtools", "resize2fs": "e2fsprogs"}
 ROOM = 1 << 30  # bytes added for duomic, and as much again for an assistant
-MODELS = {
-    "pi5-64bit": "Raspberry Pi 5",
-    "pi4-64bit": "Raspberry Pi 4",
-    "pi3-64bit": "Raspberry Pi 3 or Zero 2 W",
-}
+INTERFACES = ["i2c", "spi", "onewire", "serial"]
+DEVICES = [  # Imager's name, tag and capabilities for each
+    ("Raspberry Pi 5", "pi5-64bit", [*INTERFACES, "usb_otg"]),
+    ("Raspberry Pi 4", "pi4-64bit", [*INTERFACES, "usb_otg"]),
+    ("Raspberry Pi 3", "pi3-64bit", INTERFACES),
+    ("Raspberry Pi Zero 2 W", "pi3-64bit", [*INTERFACES, "usb_otg"]),
+]
+# Runs in a private mount namespace, from the folder $0. Package scripts expect /proc, /sys and /dev.
+CHROOT = """set -e; cd "$0"
+    mount -t proc proc root/proc; mount --rbind /sys root/sys; mount --rbind /dev root/dev
+    mount --bind boot root/boot/firmware; mount --bind run root/run
+    chroot root /run/source/deploy/install "$@"
+    chroot root apt-get clean"""
 # Whatever building may create that must differ between devices.
 IDENTITY = ["etc/machine-id", "var/lib/dbus/machine-id", "var/lib/systemd/random-seed"]
 
@@ -49,11 +58,11 @@ def main() -> None:
         _copy(options.base, image)
         boot, root = _grow(image, ROOM * (2 if options.assistant else 1))
         with tempfile.TemporaryDirectory(dir=release.SCRATCH) as scratch:
-            init_format = _customise(image, boot, root, Path(scratch), options)
+            features = _customise(image, boot, root, Path(scratch), options)
         _check(image, root)
     with replacing(manifest) as path:
-        path.write_text(json.dumps(imager_manifest(options.output, init_format), indent=2) + "\n")
-    print(f"Wrote {options.output}. Flash it with: rpi-imager --repo {manifest}")
+        path.write_text(json.dumps(imager_manifest(options.output, features), indent=2) + "\n")
+    print(f"Wrote {options.output}. Flash it with: {flash_command(manifest)}")
 
 
 def _require(options: argparse.Namespace) -> None:
@@ -112,8 +121,10 @@ def _loop(image: Path, offset: int) -> Iterator[str]:
         run("losetup", "--detach", device)
 
 
-def _customise(image: Path, boot: int, offset: int, scratch: Path, options: argparse.Namespace) -> str:
-    """Run the installer inside. Returns how Imager must pass on its settings to this system."""
+def _customise(
+    image: Path, boot: int, offset: int, scratch: Path, options: argparse.Namespace
+) -> dict[str, object]:
+    """Run the installer inside the image. Returns its `imager_features`."""
     root, fat = scratch / "root", f"{image}@@{boot}"
     for name in ("root", "boot/overlays", "run"):
         (scratch / name).mkdir(parents=True)
@@ -130,7 +141,7 @@ def _customise(image: Path, boot: int, offset: int, scratch: Path, options: argp
             if digest != original.get(path):
                 run("mcopy", "-o", "-i", fat, scratch / "boot" / path, f"::{path}")
         run("fstrim", "--quiet-unsupported", root)  # what was deleted leaves the file
-        return "cloudinit-rpi" if (root / "usr/bin/cloud-init").exists() else "systemd"
+        return imager_features(root)
 
 
 def _contents(folder: Path) -> dict[Path, str]:
@@ -172,11 +183,6 @@ def _install(root: Path, scratch: Path, options: argparse.Namespace) -> None:
     if options.wheelhouse:
         shutil.copytree(options.wheelhouse, scratch / "run/wheelhouse")
         arguments += ["--wheelhouse", "/run/wheelhouse"]
-    script = """set -e; cd "$0"
-        mount -t proc proc root/proc; mount --rbind /dev root/dev
-        mount --bind boot root/boot/firmware; mount --bind run root/run
-        chroot root /run/source/deploy/install "$@"
-        chroot root apt-get clean"""
     passed = {
         name: value
         for name, value in os.environ.items()
@@ -188,7 +194,7 @@ def _install(root: Path, scratch: Path, options: argparse.Namespace) -> None:
         "LC_ALL": "C.UTF-8",
         **passed,
     }
-    command = [SOURCE / "deploy/with-arm64", "sh", "-c", script, scratch, *arguments]
+    command = [SOURCE / "deploy/with-arm64", "sh", "-c", CHROOT, scratch, *arguments]
     if subprocess.run(command, env=environment, stdin=subprocess.DEVNULL).returncode:
         raise DuomicError("the installer failed inside the image, so none was written")
 
@@ -198,10 +204,28 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def imager_manifest(image: Path, init_format: str) -> dict[str, object]:
-    """Without `init_format`, Imager offers no Wi-Fi, user or SSH settings for a local image."""
+def flash_command(manifest: Path) -> str:
+    """Imager makes a file: URL of the path, so it must be absolute."""
+    return shlex.join(["rpi-imager", "--repo", str(manifest.resolve())])
+
+
+def imager_features(root: Path) -> dict[str, object]:
+    """What Imager may offer for this system. Without `init_format` it offers no settings at all."""
+    cloud_init = (root / "usr/bin/cloud-init").exists()
+    capabilities = ["passwordless_sudo"]
+    if (root / "usr/bin/rpi-connect").exists():
+        capabilities.append("rpi_connect")
+    if cloud_init:  # its Raspberry Pi module sets these
+        capabilities += INTERFACES + ["usb_otg"] * (root / "usr/bin/rpi-usb-gadget").exists()
+    return {"init_format": "cloudinit-rpi" if cloud_init else "systemd", "capabilities": capabilities}
+
+
+def imager_manifest(image: Path, features: dict[str, object]) -> dict[str, object]:
     size = image.stat().st_size
-    devices = [{"name": name, "description": name, "tags": [tag]} for tag, name in MODELS.items()]
+    devices = [
+        {"name": name, "description": name, "tags": [tag], "capabilities": capabilities}
+        for name, tag, capabilities in DEVICES
+    ]
     entry = {
         "name": f"duomic {__version__}",
         "description": "Raspberry Pi OS Lite (64-bit) with duomic",
@@ -211,7 +235,7 @@ def imager_manifest(image: Path, init_format: str) -> dict[str, object]:
         "image_download_size": size,
         "extract_size": size,
         "extract_sha256": _sha256(image),
-        "init_format": init_format,
-        "devices": list(MODELS),
+        "devices": sorted({tag for _, tag, _ in DEVICES}),
+        **features,
     }
     return {"imager": {"devices": devices}, "os_list": [entry]}

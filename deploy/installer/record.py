@@ -19,6 +19,7 @@ class Record:
     assistant: str = "none"  # none, installed or adopted
     assistant_release: str = ""
     assistant_unit: str = ""
+    cedes_panel: bool = True  # the assistant's HAT script has the LEDs and button. 0.1.1 always assumed so
     detected_board: str = ""
     volatile_logs: bool = False
     needs_id: bool = False  # an image that has not booted yet

@@ -21,6 +21,7 @@ Files = dict[Path, bytes | Path]  # contents, or the target of a link
 UNIT, SETUP_UNIT = "duomic.service", "duomic-setup.service"
 PIPEWIRE = ["pipewire.service", "pipewire-pulse.service", "wireplumber.service"]
 SOCKETS = ["pipewire.socket", "pipewire-pulse.socket"]
+AUDIO_FOLDERS = ["/run/duomic-audio", "/run/pipewire", "/run/pulse"]
 LINGER = Path("/var/lib/systemd/linger")
 JOURNAL = Path("/etc/systemd/journald.conf.d/90-duomic.conf")
 WIFI = Path("/etc/NetworkManager/conf.d/duomic.conf")
@@ -35,13 +36,16 @@ def _enabled(unit: str, **values: object) -> Files:
     return {UNITS / unit: _text(unit, **values), UNITS / "multi-user.target.wants" / unit: UNITS / unit}
 
 
+def _tree(folder: str) -> Files:
+    """The files of a folder that is laid out as under /."""
+    paths = filter(Path.is_file, sorted((SOURCE / folder).rglob("*.*")))
+    return {"/" / path.relative_to(SOURCE / folder): path.read_bytes() for path in paths}
+
+
 def files(record: Record, release: Path) -> Files:
-    audio = SOURCE / "firmware_config/system"
-    wanted: Files = {
-        "/" / path.relative_to(audio): path.read_bytes()
-        for path in sorted(audio.rglob("*.*"))
-        if path.is_file()
-    }
+    wanted = _tree("firmware_config/system")
+    if record.audio_user == AUDIO_USER:  # nobody logs in as this user, so its PipeWire serves every login
+        wanted |= _tree("deploy/systemd/shared")
     wanted |= _enabled(UNIT)
     wanted[CURRENT] = release
     wanted[Path("/usr/local/bin/duomic")] = launcher(CURRENT)
@@ -78,7 +82,7 @@ def restart(changed: list[Path], record: Record, *, booting: bool = False) -> No
     run("systemctl", "daemon-reload")
     audio = any(_is_audio(path) for path in changed)
     if audio:
-        succeeds("systemd-tmpfiles", "--create", "--prefix=/run/duomic-audio")
+        succeeds("systemd-tmpfiles", "--create", *(f"--prefix={folder}" for folder in AUDIO_FOLDERS))
     if JOURNAL in changed:
         run("systemctl", "restart", "systemd-journald")
     if booting:  # nothing has started yet
@@ -127,8 +131,9 @@ def _restart_pipewire(record: Record) -> None:
         succeeds("loginctl", "terminate-user", AUDIO_USER)
     run("systemctl", "start", f"user@{uid(user)}.service")
     run(*session_of(user), "daemon-reload")
+    run(*session_of(user), "stop", *SOCKETS, *PIPEWIRE)  # a socket moves only while its service is down
     run(*session_of(user), "reset-failed")
-    run(*session_of(user), "restart", *PIPEWIRE)
+    run(*session_of(user), "start", *SOCKETS, *PIPEWIRE)
 
 
 def session_of(user: str) -> list[str]:
@@ -160,7 +165,8 @@ def stand_down(removed: list[Path], record: Record) -> None:
     for folder in {path.parent for path in removed if path.parent.name.endswith((".service.d", ".socket.d"))}:
         with suppress(OSError):  # it holds other files too
             folder.rmdir()
-    shutil.rmtree("/run/duomic-audio", ignore_errors=True)
+    for name in AUDIO_FOLDERS if record.audio_user == AUDIO_USER else AUDIO_FOLDERS[:1]:
+        shutil.rmtree(name, ignore_errors=True)
 
 
 def running(unit: str) -> bool:

@@ -113,10 +113,10 @@ def _configure(
     settings.save(changes, table, new)
     if not changes.preview and (validate or changes.paths):
         settings.validate(new)
-    board = settings.get(table, ["capture", "board"], "auto")
+    board = str(settings.get(table, ["capture", "board"], "auto")).strip().lower()  # as the daemon reads it
     if board == "auto" and system.booted() and not changes.preview:
         record.detected_board = firmware.detect_board(new) or record.detected_board
-    firmware.configure(changes, record, str(board))
+    firmware.configure(changes, record, board)
 
 
 def _place(changes: Changes, files: services.Files) -> None:

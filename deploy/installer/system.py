@@ -16,7 +16,7 @@ from installer.record import AUDIO_USER
 
 PACKAGES = [
     *("alsa-utils", "device-tree-compiler", "python3-pip"),
-    *("pipewire", "pipewire-pulse", "wireplumber", "pulseaudio-utils", "dbus-user-session"),
+    *("pipewire", "pipewire-alsa", "pipewire-pulse", "wireplumber", "pulseaudio-utils", "dbus-user-session"),
     *("gcc", "libc6-dev", "python3-dev", "libasound2-dev"),  # pyalsaaudio has no wheels
 ]
 
@@ -68,6 +68,8 @@ def require_root() -> None:
 
 def install_packages(changes: Changes, wanted: list[str], wheelhouse: Path | None) -> None:
     rows = run("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package}\n").splitlines()
+    if "installed pulseaudio" in rows:  # the two conflict, and it routes ALSA to pipewire-pulse itself
+        wanted = [name for name in wanted if name != "pipewire-alsa"]
     missing = [name for name in wanted if f"installed {name}" not in rows]
     if not missing or not changes.step(f"install packages: {' '.join(missing)}"):
         return

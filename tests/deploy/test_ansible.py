@@ -12,7 +12,7 @@ import pytest
 
 from rigs import roots
 from rigs.alsa import until
-from rigs.hosts import SUDO_PASSWORD
+from rigs.hosts import SUDO_PASSWORD, Network
 from rigs.roots import REPO, put, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
@@ -39,6 +39,25 @@ def tools():
 
     folder = roots.cached("ansible", build) / "bin"
     return {"PATH": f"{folder}:{os.environ['PATH']}", "HOME": os.environ["HOME"], "LC_ALL": "C.UTF-8"}
+
+
+def test_the_broker_role_installs_on_a_system_with_no_package_index(tools, tmp_path):
+    with Network(tmp_path) as network:
+        host = network.add("fresh")
+        roots.download_debs("amd64", "trixie", host.share, "mosquitto")
+        put(host.share / "Packages", run("dpkg-scanpackages", ".", cwd=host.share))
+        host.sh("rm -r /var/lib/apt/lists/*")
+        host.sh("echo 'deb [trusted=yes] file:/srv ./' >/etc/apt/sources.list")
+        variables = {
+            "ansible_become_password": SUDO_PASSWORD,
+            "ansible_ssh_common_args": "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null",
+        }
+        play = [{"hosts": "all", "become": True, "roles": [str(REPO / "ansible/roles/mosquitto")]}]
+        command = ["ansible-playbook", put(tmp_path / "play.yml", json.dumps(play)), f"-i{host.address},"]
+        command += ["-upi", f"--private-key={network.key}", "-e", json.dumps(variables)]
+        plugins = {"ANSIBLE_FILTER_PLUGINS": str(REPO / "ansible/filter_plugins")}
+        run(*network.enter, *command, env=tools | plugins, input="")
+        host.sh("systemctl is-active mosquitto")
 
 
 class Fleet:

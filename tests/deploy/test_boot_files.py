@@ -13,9 +13,11 @@ from duomic.service.settings import load
 from installer import bootfile, firmware, settings
 from installer.changes import Changes
 from installer.record import Record
+from rigs.roots import put, run
 
 LINES = st.lists(st.sampled_from(["[pi5]", "[all]", "dtparam=audio=on", "# caf\xe9", "", "dtoverlay=dwc2"]))
 V1, V2 = (firmware.board_lines(f"respeaker-v{n}", "", "") for n in (1, 2))
+BUSES = ["dtparam=i2c_arm=on", "dtparam=spi=on"]
 
 
 def meanings(text):
@@ -57,10 +59,35 @@ def test_an_unknown_board_gets_only_i2c_until_it_is_found():
 
 def test_a_hat_never_gets_a_second_overlay():
     config = "dtoverlay=seeed-2mic-voicecard\n"
-    assert firmware.board_lines("auto", "respeaker-v1", config) == []
+    assert firmware.board_lines("auto", "respeaker-v1", config) == BUSES
     assert firmware.board_lines("auto", "respeaker-v1", "#" + config) == V1
     with pytest.raises(DuomicError, match="seeed-2mic-voicecard"):
         firmware.board_lines("respeaker-v1", "", config)
+
+
+def test_an_overlay_in_an_included_file_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(firmware, "BOOT", tmp_path)
+    (tmp_path / "usercfg.txt").write_text("dtoverlay=wm8960-soundcard\n")
+    config = "include absent.txt\ninclude usercfg.txt\r\n"
+    assert firmware.board_lines("auto", "respeaker-v1", config) == BUSES
+    with pytest.raises(DuomicError, match=r"wm8960-soundcard from .*usercfg"):
+        firmware.board_lines("wm8960", "", config)
+
+
+@pytest.mark.parametrize("unit", ["seeed-voicecard.service", "wm8960-soundcard.service"])
+def test_an_overlay_that_a_vendor_s_service_loads_is_noticed(tmp_path, monkeypatch, unit):
+    monkeypatch.setattr(firmware, "UNITS", tmp_path / "etc/systemd/system")
+    put(tmp_path / "usr/lib/systemd/system" / unit, "[Install]\nWantedBy=sysinit.target\n")
+
+    def after(verb):
+        run("systemctl", f"--root={tmp_path}", verb, unit)
+        return firmware.board_lines("auto", "respeaker-v1", "")
+
+    assert after("enable") == BUSES
+    with pytest.raises(DuomicError, match=f"systemctl disable {unit}"):
+        firmware.board_lines("respeaker-v1", "", "")
+    assert firmware.board_lines("auto", "respeaker-v2", "") == V2  # it loads nothing for this codec
+    assert [after("mask"), after("unmask"), after("disable")] == [V1, BUSES, V1]
 
 
 @pytest.mark.skipif(not shutil.which("dtc"), reason="needs device-tree-compiler")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from rigs import assistant, roots
-from rigs.alsa import until
+from rigs.alsa import encode, until
 from rigs.roots import REPO, put
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -60,6 +60,53 @@ def test_a_login_starts_no_second_pipewire(pi):
     pi.sh("systemctl start user@1000")
     pi.sh("runuser -u pi -- env XDG_RUNTIME_DIR=/run/user/1000 systemctl --user is-system-running --wait")
     assert pi.sh("ps -o user:20= -C pipewire,pipewire-pulse,wireplumber").split() == ["duomic-audio"] * 3
+
+
+def as_login(user, command):
+    """Through PAM, so with a session and a runtime folder of the user's own."""
+    return f"runuser --login {user} --command 'test -d \"$XDG_RUNTIME_DIR\" && timeout 30 {command}'"
+
+
+def strongest_hz(samples):
+    return np.abs(np.fft.rfft(samples[-16000:])).argmax()
+
+
+RAW = "-q -t raw -f S16_LE -r 16000 -c 1"
+TONE = 0.2 * np.sin(2 * np.pi * np.arange(16000) / 16000 * np.array([[700], [1100]]))
+
+
+@pytest.mark.parametrize(
+    "recorder", [f"arecord {RAW} -d 3", "parec --rate=16000 --channels=1 --latency-msec=64 | head -c 96000"]
+)
+def test_a_login_records_the_cleaned_voice(pi, recorder):
+    put(pi.share / "bypass.toml", "[cleaner]\nstrength = 0")
+    pi.sh("duomic-install --settings /srv/bypass.toml")
+    pi.play(TONE.T)
+    pi.sh(as_login("pi", recorder) + " >/srv/heard")
+    heard = np.fromfile(pi.share / "heard", "<i2") / 32768
+    assert (len(heard), strongest_hz(heard)) == (48000, 700)
+    assert heard[-16000:].std() == pytest.approx(TONE[0].std(), rel=0.1)
+
+
+def test_what_a_login_plays_reaches_the_loudspeaker_and_the_echo_reference(pi):
+    (pi.share / "reply").write_bytes(encode(np.tile(TONE[1], 4)))
+    pi.sh("systemctl stop duomic")  # which would read the reference itself
+    play = as_login("pi", f"aplay {RAW} /srv/reply")
+    pi.sh(f"timeout 40 cat /run/duomic-audio/playback >/srv/reference & {play}; kill $!")
+    pi.sh("systemctl start duomic")
+    played = np.trim_zeros(np.fromfile(pi.share / "reference", "<i2")[::2]) / 32768
+    assert strongest_hz(played) == 1100
+    assert played[-16000:].std() == pytest.approx(TONE[1].std(), rel=0.1)
+
+
+def test_a_user_outside_the_audio_group_hears_nothing(pi):
+    pi.sh("useradd -m guest")
+    for command in (f"arecord {RAW} -d 1", "pactl info"):
+        done = pi.sh(as_login("guest", command), check=False)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert re.search("denied|refused", done.stderr)
+    put(pi.share / "clean.toml", "[cleaner]\nstrength = 1")
+    pi.sh("duomic-install --settings /srv/clean.toml")
 
 
 def test_the_commands_in_the_manual_work(pi):
@@ -145,7 +192,7 @@ def test_an_installed_assistant_wakes_through_duomic(pi):
     pi.reboot()
     wake(pi)
     assert kernels(pi, "/var/cache/duomic/kernels/*") == kernels(pi, "/opt/duomic/current/kernels")
-    assert settings(pi)["panel"] == {"leds": False, "button": False}
+    assert "panel" not in settings(pi)  # duomic keeps the LEDs and the button
     assert "127.0.0.1:6055" in pi.sh("ss -Hltn")
     until(lambda: "lva" not in json.loads(pi.sh("cat /run/duomic/status.json"))["problems"], 120)
 

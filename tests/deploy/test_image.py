@@ -44,6 +44,18 @@ def test_a_wrong_file_is_refused_and_nothing_is_left(tmp_path, name, cause):
     assert list(tmp_path.iterdir()) == [base]
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+@pytest.mark.slow
+def test_the_installer_has_the_kernel_s_file_systems_inside_the_image(tmp_path):
+    from installer.image import CHROOT
+
+    for name in ("root", "boot", "upper/boot/firmware", "work"):
+        (tmp_path / name).mkdir(parents=True)
+    put(tmp_path / "run/source/deploy/install", "#!/bin/sh\nstat -fc %T /proc /sys\n", 0o755)
+    overlay = f"mount -t overlay -o lowerdir={roots.root('amd64')},upperdir=upper,workdir=work overlay root\n"
+    assert run("unshare", "--mount", "sh", "-c", overlay + CHROOT, tmp_path, cwd=tmp_path) == "proc\nsysfs\n"
+
+
 @pytest.fixture(scope="module")
 def image(network):
     if built := os.environ.get("DUOMIC_TEST_IMAGE"):

@@ -7,13 +7,16 @@ import subprocess
 import sys
 import tomllib
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 
 from duomic import DuomicError
-from installer import changes, release, system
+from installer import assistant, changes, image, release, system
 from installer.changes import Changes, undo
+from installer.record import Record
 from rigs.broker import Broker
 from rigs.roots import REPO, put, run
 
@@ -95,6 +98,69 @@ def test_a_release_has_one_name_however_it_travels(tmp_path):
     assert release.Tree(tmp_path / "device", release.PARTS).digest() == name
     put(tmp_path / "device/deploy/systemd/duomic.service", "")
     assert release.Tree(tmp_path / "device", release.PARTS).digest() != name
+
+
+@pytest.mark.parametrize("installed", ["", "installed pulseaudio"])
+def test_alsa_programs_get_a_route_to_pipewire(tmp_path, monkeypatch, installed):
+    monkeypatch.setattr(system, "run", lambda *command: installed)
+    system.install_packages(preview := Changes(tmp_path, preview=True), system.PACKAGES, None)
+    assert ("pipewire-alsa" in preview.done[0].split()) == (not installed)  # apt would have to remove it
+
+
+@pytest.fixture
+def with_assistant(tmp_path):
+    """Runs the installer's choice of an assistant on a record and a table. Returns the new record."""
+    put(tmp_path / "linux_voice_assistant/__main__.py", "")
+
+    def choose(before, table, choice=str(tmp_path)):
+        assistant.choose(after := replace(before), choice)
+        assistant.adjust_settings(table, before, after)
+        return after
+
+    return choose
+
+
+def test_duomic_keeps_the_leds_and_button_beside_an_assistant(with_assistant):
+    record = with_assistant(Record(), table := {})
+    assert table == {"lva": {}}
+    table["panel"] = {"leds": False}  # the user's own choice
+    with_assistant(with_assistant(record, table, None), table, "none")
+    assert table == {"panel": {"leds": False}}
+
+
+def test_an_upgrade_takes_back_a_panel_that_nobody_drives(with_assistant):
+    table = {"panel": {"leds": False, "button": False}, "lva": {}}
+    with_assistant(Record(assistant="installed"), table, None)
+    assert table == {"lva": {}}
+
+
+def test_the_assistant_s_own_hat_script_keeps_them(with_assistant, tmp_path):
+    script = put(tmp_path / "respeaker_2mic_hat.py", "print(flush=True); input()")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, script], **pipes) as running:
+        running.stdout.readline()
+        record = with_assistant(Record(), table := {})
+        assert table == {"panel": {"leds": False, "button": False}, "lva": {}}
+        with_assistant(record, table, "none")
+    assert table == {}
+
+
+def test_imager_gets_an_absolute_path_and_what_the_system_can_do(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert image.flash_command(Path("my pi.json")) == f"rpi-imager --repo '{tmp_path}/my pi.json'"
+    assert image.imager_features(tmp_path) == {
+        "init_format": "systemd",
+        "capabilities": ["passwordless_sudo"],
+    }
+    for name in ("cloud-init", "rpi-connect", "rpi-usb-gadget"):
+        put(tmp_path / "usr/bin" / name, "")
+    manifest = image.imager_manifest(put(Path("pi.img"), "x"), image.imager_features(tmp_path))
+    (entry,) = manifest["os_list"]
+    assert (entry["init_format"], entry["url"]) == ("cloudinit-rpi", (tmp_path / "pi.img").as_uri())
+    assert {"passwordless_sudo", "rpi_connect", "usb_otg"} < set(entry["capabilities"])
+    for device in manifest["imager"]["devices"]:  # an interface is offered only if both list it
+        assert {"i2c", "spi", "serial"} < set(device["capabilities"]) < set(entry["capabilities"])
+        assert set(device["tags"]) < set(entry["devices"])
 
 
 def test_the_pinned_versions_satisfy_the_package():

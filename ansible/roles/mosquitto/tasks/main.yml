@@ -1,7 +1,14 @@
 ---
 - name: Install Mosquitto
-  ansible.builtin.apt:
-    name: mosquitto
+  block:
+    - name: Install it from the present index, which needs no internet if it is there already
+      ansible.builtin.apt:
+        name: mosquitto
+  rescue:
+    - name: Update the index, which a new system lacks or has let go stale, and install it
+      ansible.builtin.apt:
+        name: mosquitto
+        update_cache: true
 
 - name: Create the password and ACL files
   ansible.builtin.copy:
