@@ -29,7 +29,7 @@ def apply(table: Table, incoming: Table) -> None:
     broker = table.get("mqtt")
     if "mqtt" in incoming and isinstance(broker, dict) and "audio" not in broker:
         encrypted = broker.get("tls") or any(name in broker for name in ("ca_file", "cert_file"))
-        if not encrypted:  # the daemon would stop to ask, and nobody is there to read the question
+        if not encrypted:  # or the daemon would refuse to start, for lack of consent
             broker["audio"] = "off"
 
 
@@ -45,6 +45,6 @@ def clear(files: list[Path]) -> None:
     ERROR.unlink(missing_ok=True)
 
 
-def complain(error: Exception) -> None:
+def write_error(error: Exception) -> None:
     text = f"{FORM.name} was not used, and any password is still in it.\r\n\r\n{error}\r\n"
     put(ERROR, text.encode(), mode=None)

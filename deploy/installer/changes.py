@@ -112,7 +112,7 @@ def _link(path: Path, target: Path) -> None:
 
 
 def _discard(journal: Path) -> None:
-    """In one step, as half a journal would undo half an upgrade."""
+    """Atomically: a partial journal would undo only part of an upgrade."""
     spent = journal.with_suffix(".spent")
     shutil.rmtree(spent, ignore_errors=True)
     journal.rename(spent)

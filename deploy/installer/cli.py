@@ -100,7 +100,7 @@ def main() -> None:
 
 def _act(options: argparse.Namespace) -> None:
     if not options.check:
-        firmware.note_booted()
+        firmware.record_boot_digest()
     match options.action:
         case "install":
             _report(steps.install(options).done, options)

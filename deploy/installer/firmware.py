@@ -104,7 +104,7 @@ def unconfigure(changes: Changes, record: Record) -> None:
         changes.remove(overlay)
 
 
-def note_booted() -> None:
+def record_boot_digest() -> None:
     if not BOOTED_WITH.exists():
         put(BOOTED_WITH, _digest())
 

@@ -25,7 +25,7 @@ from installer.cli import add_device_options
 from installer.system import require_root, run
 
 TOOLS = {"sfdisk": "fdisk", "mcopy": "mtools", "resize2fs": "e2fsprogs"}
-ROOM = 1 << 30  # bytes added for duomic, and as much again for an assistant
+EXTRA_BYTES = 1 << 30  # for duomic, and as much again for an assistant
 INTERFACES = ["i2c", "spi", "onewire", "serial"]
 DEVICES = [  # Imager's name, tag and capabilities for each
     ("Raspberry Pi 5", "pi5-64bit", [*INTERFACES, "usb_otg"]),
@@ -39,7 +39,7 @@ CHROOT = """set -e; cd "$0"
     mount --bind boot root/boot/firmware; mount --bind run root/run
     chroot root /run/source/deploy/install "$@"
     chroot root apt-get clean"""
-# Whatever building may create that must differ between devices.
+# Per-device files that the build may create, and that the image must not hold.
 IDENTITY = ["etc/machine-id", "var/lib/dbus/machine-id", "var/lib/systemd/random-seed"]
 
 
@@ -56,7 +56,7 @@ def main() -> None:
     manifest = options.output.with_suffix(".json")
     with replacing(options.output, inputs=[options.base]) as image:
         _copy(options.base, image)
-        boot, root = _grow(image, ROOM * (2 if options.assistant else 1))
+        boot, root = _grow(image, EXTRA_BYTES * (2 if options.assistant else 1))
         with tempfile.TemporaryDirectory(dir=release.SCRATCH) as scratch:
             features = _customise(image, boot, root, Path(scratch), options)
         _check(image, root)
@@ -109,7 +109,7 @@ def _grow(image: Path, room: int) -> tuple[int, int]:
 
 def _check(image: Path, offset: int) -> None:
     with _loop(image, offset) as device:
-        run("sh", "-c", 'e2fsck -fp "$0" || [ $? = 1 ]', device)  # 1: it mended something
+        run("sh", "-c", 'e2fsck -fp "$0" || [ $? = 1 ]', device)  # 1: errors were corrected
 
 
 @contextmanager
@@ -135,12 +135,12 @@ def _customise(
         # Packages may rebuild the initramfs, so they get the whole boot partition, as a folder.
         run("mcopy", "-snm", "-i", fat, "::*", scratch / "boot")
         original = _contents(scratch / "boot")
-        with _unchanged(root, [*IDENTITY, "etc/resolv.conf", "usr/sbin/policy-rc.d"]):
+        with _preserved(root, [*IDENTITY, "etc/resolv.conf", "usr/sbin/policy-rc.d"]):
             _install(root, scratch, options)
         for path, digest in _contents(scratch / "boot").items():
             if digest != original.get(path):
                 run("mcopy", "-o", "-i", fat, scratch / "boot" / path, f"::{path}")
-        run("fstrim", "--quiet-unsupported", root)  # what was deleted leaves the file
+        run("fstrim", "--quiet-unsupported", root)  # makes freed blocks sparse
         return imager_features(root)
 
 
@@ -158,7 +158,7 @@ def _require_fresh_64_bit(root: Path) -> None:
 
 
 @contextmanager
-def _unchanged(root: Path, names: list[str]) -> Iterator[None]:
+def _preserved(root: Path, names: list[str]) -> Iterator[None]:
     """Set files aside, and afterwards put back exactly what was there."""
     aside = {root / name: root / f"{name}.duomic" for name in names}
     for path, saved in aside.items():

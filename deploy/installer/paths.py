@@ -5,7 +5,7 @@ from pathlib import Path
 HOME = Path("/opt/duomic")
 RELEASES = HOME / "releases"
 CURRENT = HOME / "current"
-INSTALLER = HOME / "installer"  # the last release that proved itself: recovery runs its code
+INSTALLER = HOME / "installer"  # the last release that passed its health check: recovery runs its code
 ASSISTANTS = HOME / "assistants"
 RECORD = HOME / "installed.json"
 UNDO = HOME / "undo"

@@ -24,7 +24,7 @@ class Record:
     volatile_logs: bool = False
     needs_id: bool = False  # an image that has not booted yet
     added_cmdline: bool = False
-    files: list[str] = field(default_factory=list)  # ours to remove
+    files: list[str] = field(default_factory=list)  # what `remove` deletes
     managed: list[list[str]] = field(default_factory=list)  # the keys that the last --managed file set
 
     @classmethod

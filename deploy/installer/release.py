@@ -19,18 +19,18 @@ PARTS = ["pyproject.toml", "README.md", "LICENSE", "edge", "models", "firmware_c
 REQUIREMENTS = SOURCE / "deploy/requirements.txt"
 SITE = Path("lib/python{}.{}/site-packages".format(*sys.version_info))
 SCRATCH = "/var/tmp"  # /tmp is in memory, of which a Zero 2 W has too little
-# If memory or CPU runs short, the build gives way and the running assistant does not.
-MODESTLY = ["nice", "choom", "-n", "1000", "--"]
+# The build gets less CPU than the running services, and the OOM killer takes it first.
+LOW_PRIORITY = ["nice", "choom", "-n", "1000", "--"]
 
 
 class Tree:
-    """The files under `parts` of `root`, without what tools leave there."""
+    """The files under `parts` of `root`, without hidden files and build artifacts."""
 
     def __init__(self, root: Path, parts: list[str]):
         self.root = root
         found = (path for part in parts for path in (root / part, *(root / part).rglob("*")))
         names = (path.relative_to(root) for path in found if path.is_file())
-        self.names = sorted(name for name in names if not any(map(_is_litter, name.parts)))
+        self.names = sorted(name for name in names if not any(map(_is_build_artifact, name.parts)))
 
     def digest(self, salt: str = "") -> str:
         digest = hashlib.sha256(salt.encode())
@@ -55,7 +55,7 @@ class Tree:
         return archive
 
 
-def _is_litter(name: str) -> bool:
+def _is_build_artifact(name: str) -> bool:
     return name.startswith(".") or name.endswith(("__pycache__", ".egg-info"))
 
 
@@ -82,7 +82,7 @@ def build(changes: Changes, wheelhouse: Path | None, keep: list[str]) -> Path:
     ours = [release / "source/deploy", release / SITE / "duomic", release / SITE / "tomlkit"]
     run(release / "bin/python", "-m", "compileall", "-q", *ours)
     print("compiling the kernels, which takes some minutes on a Pi", flush=True)
-    run(*MODESTLY, launcher(release), "run", "--warm", env={"DUOMIC_KERNELS": str(release / "kernels")})
+    run(*LOW_PRIORITY, launcher(release), "run", "--warm", env={"DUOMIC_KERNELS": str(release / "kernels")})
     finish(release)
     return release
 
@@ -91,7 +91,7 @@ def make_environment(folder: Path, wheelhouse: Path | None, *arguments: object) 
     run(sys.executable, "-m", "venv", "--without-pip", folder)
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-cache-dir"]
     offline = ["--no-index", "--find-links", wheelhouse] if wheelhouse else []
-    run(*MODESTLY, *pip, "--quiet", "--prefer-binary", *offline, *arguments, env={"TMPDIR": SCRATCH})
+    run(*LOW_PRIORITY, *pip, "--quiet", "--prefer-binary", *offline, *arguments, env={"TMPDIR": SCRATCH})
 
 
 def finish(folder: Path) -> None:

@@ -25,7 +25,7 @@ AUDIO_FOLDERS = ["/run/duomic-audio", "/run/pipewire", "/run/pulse"]
 LINGER = Path("/var/lib/systemd/linger")
 JOURNAL = Path("/etc/systemd/journald.conf.d/90-duomic.conf")
 WIFI = Path("/etc/NetworkManager/conf.d/duomic.conf")
-PATIENCE = 90  # seconds for the assistant or the broker, which covers a Zero 2 W's start
+START_TIMEOUT_S = 90  # for the assistant or the broker, which covers a Zero 2 W's start
 
 
 def _text(name: str, **values: object) -> bytes:
@@ -56,7 +56,9 @@ def files(record: Record, release: Path) -> Files:
         wanted[USER_UNITS / f"{unit}.d/duomic-together.conf"] = _text("together.conf")
     wanted[USER_UNITS / "filter-chain.service.d/duomic.conf"] = _text("no-filter-chain.conf")
     linger = LINGER / record.audio_user
-    if not linger.exists() or str(linger) in record.files:  # the user's own must outlast us
+    if (
+        not linger.exists() or str(linger) in record.files
+    ):  # a linger file that the user made must survive removal
         wanted[linger] = b""
     if record.volatile_logs:
         wanted[JOURNAL] = _text("journal.conf")
@@ -69,13 +71,13 @@ def files(record: Record, release: Path) -> Files:
 
 
 def recovery_files(release: Path) -> Files:
-    """What undoes a bad release, and so must come from a good one."""
+    """The files that recovery runs. They are updated only after a release passes its health check."""
     command = Path("/usr/local/sbin/duomic-install")
     return {INSTALLER: release / "source", command: INSTALLER / "deploy/install"} | _enabled(SETUP_UNIT)
 
 
 def restart(changed: list[Path], record: Record, *, booting: bool = False) -> None:
-    """Bring what is running into line with the `changed` files."""
+    """Restart the services that the `changed` files affect."""
     changed = [path for path in changed if path != RECORD and not path.is_relative_to(BOOT)]
     if not changed:
         return
@@ -150,8 +152,8 @@ def session_of(user: str) -> list[str]:
     ]
 
 
-def stand_down(removed: list[Path], record: Record) -> None:
-    """After our files have gone: stop our services, and give an adopted assistant its own microphone back."""
+def stop_services(removed: list[Path], record: Record) -> None:
+    """After removal: stop our services, and restart an adopted assistant without duomic."""
     for unit in (assistant.UNIT, UNIT, SETUP_UNIT):
         succeeds("systemctl", "stop", unit)
     if record.audio_user == AUDIO_USER:
@@ -195,7 +197,7 @@ def _is_recorded(session: dict[str, str]) -> bool:
 
 
 def status() -> dict[str, Any]:
-    """What the running daemon says of itself."""
+    """The running daemon's status, or {}."""
     with suppress(OSError, ValueError):
         return json.loads(STATUS.read_bytes())
     return {}
@@ -205,9 +207,9 @@ def await_broker() -> None:
     _wait(lambda: status().get("mqtt_connected"), "duomic no longer reaches its broker")
 
 
-def _wait(condition: Callable[[], object], complaint: str) -> None:
-    deadline = time.monotonic() + PATIENCE
+def _wait(condition: Callable[[], object], message: str) -> None:
+    deadline = time.monotonic() + START_TIMEOUT_S
     while not condition():
         if time.monotonic() > deadline:
-            raise DuomicError(complaint)
+            raise DuomicError(message)
         time.sleep(1)

@@ -99,7 +99,7 @@ def host_id() -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname().partition(".")[0])
 
 
-def give_id(table: Table) -> None:
+def assign_id(table: Table) -> None:
     """Cards flashed one after another often share a host name, so that alone would not do."""
     if get(table, ["device", "id"]) is None:
         merge(table, {"device": {"id": f"{host_id()[:57]}-{secrets.token_hex(3)}"}})

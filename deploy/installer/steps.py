@@ -1,4 +1,4 @@
-"""Installing, recovering and removing. A change is a trial: it is kept only if the device then works."""
+"""Installing, recovering and removing. A change is kept only if the health check then passes."""
 
 import shutil
 from argparse import Namespace
@@ -12,7 +12,7 @@ from installer.record import AUDIO_USER, Record
 
 
 def install(options: Namespace) -> Changes:
-    changes = Changes(paths.UNDO, preview=options.check, on_first=_post_guard)
+    changes = Changes(paths.UNDO, preview=options.check, on_first=_start_recovery_guard)
     if paths.UNDO.exists() and changes.step("undo an interrupted run"):
         recover()
     before = Record.load()
@@ -48,7 +48,7 @@ def install(options: Namespace) -> Changes:
         if not before.release:
             changes.commit()  # there is nothing to go back to
         if system.booted():
-            _try_out(changes, record, status, "mqtt" in table)
+            _restart_and_verify(changes, record, status, "mqtt" in table)
         if before.release:
             _place(changes, recovery)
     except BaseException as error:
@@ -106,7 +106,7 @@ def _configure(
 ) -> None:
     """The settings, and the firmware for the board that they name or that is found."""
     if record.needs_id and system.booted():
-        settings.give_id(table)
+        settings.assign_id(table)
         record.needs_id = False
     for path in files:
         settings.copy_file(changes, path)
@@ -127,7 +127,9 @@ def _place(changes: Changes, files: services.Files) -> None:
             changes.write(path, content)
 
 
-def _try_out(changes: Changes, record: Record, earlier: dict[str, object], uses_broker: bool) -> None:
+def _restart_and_verify(
+    changes: Changes, record: Record, earlier: dict[str, object], uses_broker: bool
+) -> None:
     stopped = [unit for unit in (services.UNIT, record.assistant_unit) if unit and not services.running(unit)]
     changed = changes.paths + [paths.UNITS / unit for unit in stopped]
     if not changed or not changes.step("restart what changed, and listen to the result"):
@@ -140,7 +142,7 @@ def _try_out(changes: Changes, record: Record, earlier: dict[str, object], uses_
         services.await_broker()
 
 
-def _post_guard() -> None:
+def _start_recovery_guard() -> None:
     """Start a recovery that waits for our lock, so that it runs however this process ends."""
     if system.booted() and paths.INSTALLER.exists():
         guard = paths.INSTALLER.resolve() / "deploy/install"
@@ -167,7 +169,7 @@ def boot() -> None:
             bootfile.clear(files)
     except DuomicError as error:
         print(f"{bootfile.FORM} was not used: {error}", flush=True)
-        bootfile.complain(error)
+        bootfile.write_error(error)
         _configure_at_boot({}, [])
     else:
         bootfile.ERROR.unlink(missing_ok=True)
@@ -203,7 +205,7 @@ def remove(options: Namespace) -> Changes:
         for path in [*map(Path, record.files), bootfile.FORM, bootfile.ERROR]:
             changes.remove(path)
         if not changes.preview and system.booted():
-            services.stand_down(changes.paths, record)
+            services.stop_services(changes.paths, record)
         changes.commit()
     folders = [paths.HOME, paths.CACHE]
     if options.purge:

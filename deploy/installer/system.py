@@ -50,7 +50,7 @@ def booted() -> bool:
 
 
 def require_supported() -> None:
-    # The kernel's word is not enough: 32-bit Raspberry Pi OS boots a 64-bit kernel on a Pi 4 or 5.
+    # uname is not enough: 32-bit Raspberry Pi OS boots a 64-bit kernel on a Pi 4 or 5.
     if sys.maxsize < 2**32:
         raise DuomicError(
             f"this system is 32-bit (its kernel is {platform.machine()}), and numba, which compiles duomic's "

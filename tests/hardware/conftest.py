@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from duomic.hardware import capture as capture_module
-from duomic.hardware.capture import Capture, CaptureSettings
+from duomic.hardware.capture import Capture
+from duomic.hardware.settings import CaptureSettings
 from rigs.broker import until
 
 
@@ -29,7 +30,7 @@ class Listener:
 @pytest.fixture
 def listen(monkeypatch):
     """Starts captures that retry quickly, and stops them afterwards."""
-    monkeypatch.setattr(capture_module, "RETRY", (0.02, 0.1))
+    monkeypatch.setattr(capture_module, "RETRY_S", (0.02, 0.1))
     started = []
     yield lambda **settings: started.append(Listener(**settings)) or started[-1]
     for listener in started:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from duomic.hardware.capture import Capture, CaptureSettings
+from duomic.hardware.capture import Capture
+from duomic.hardware.settings import CaptureSettings
 
 DRIVER = Path("/sys/bus/platform/drivers/snd_aloop")
 seen, blocks, naps = {}, [], []

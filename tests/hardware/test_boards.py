@@ -126,7 +126,7 @@ def test_levels_chosen_later_stay_even_where_a_boot_would_leave_them(card, board
 
 
 def test_a_control_that_does_not_take_is_reported_then_restored(card, listen, monkeypatch):
-    monkeypatch.setattr(capture, "MIXER_CHECKS", (0.1, 0.1))
+    monkeypatch.setattr(capture, "MIXER_CHECKS_S", (0.1, 0.1))
     hat = card(board="respeaker-v1")
     hat.control("ALC Function", 3, stuck=True)
     heard = listen()

@@ -10,8 +10,8 @@ import pytest
 
 from duomic import DuomicError
 from duomic.hardware import capture, cards
-from duomic.hardware.capture import Capture, CaptureSettings
-from duomic.hardware.settings import word_or_path
+from duomic.hardware.capture import Capture
+from duomic.hardware.settings import CaptureSettings, word_or_path
 from rigs.alsa import Card, encode
 from rigs.broker import until
 
@@ -86,8 +86,8 @@ def test_an_unusable_format_is_named(card, listen):
     ],
 )
 def test_each_fault_is_reported_and_recovered_from(card, listen, monkeypatch, fault, code):
-    monkeypatch.setattr(capture, "TIMEOUT", 0.3)
-    monkeypatch.setattr(capture, "HUNG", 0.6)
+    monkeypatch.setattr(capture, "READ_TIMEOUT_S", 0.3)
+    monkeypatch.setattr(capture, "HUNG_S", 0.6)
     hat = card(board="respeaker-v1")
     heard = listen()
     heard.more(1)
@@ -254,7 +254,7 @@ def test_audio_that_waited_in_the_ring_while_muted_is_not_measured(card):
 
 def test_check_never_waits_for_amixer(card, listen, monkeypatch):
     card(board="respeaker-v1")
-    monkeypatch.setattr(capture, "MIXER_CHECKS", (0.0, 0.0))
+    monkeypatch.setattr(capture, "MIXER_CHECKS_S", (0.0, 0.0))
     heard = listen()
     heard.more(1)
     callers, release = [], threading.Event()

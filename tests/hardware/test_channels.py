@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from duomic.hardware.channels import ChannelWatch
+from duomic.hardware.channels import ChannelMonitor
 from rigs import scenes
 
 
@@ -19,7 +19,7 @@ def hiss(level_db, seed=0):
 
 
 def verdicts(sound, watch=None, chunk=1000):
-    watch, seen = watch or ChannelWatch(), {}
+    watch, seen = watch or ChannelMonitor(), {}
     for start in range(0, len(sound), chunk):
         watch.update(sound[start : start + chunk].astype(np.float32))
         seen |= watch.problems
@@ -50,7 +50,7 @@ def test_a_silent_room_is_healthy():
     ],
 )
 def test_each_fault_is_named_and_clears(damage, code, words):
-    watch = ChannelWatch()
+    watch = ChannelMonitor()
     found = verdicts(damage(room()), watch)
     assert list(found) == [code]
     assert words in found[code]
@@ -59,7 +59,7 @@ def test_each_fault_is_named_and_clears(damage, code, words):
 
 
 def test_a_dead_microphone_stays_dead_when_the_room_falls_silent():
-    watch = ChannelWatch()
+    watch = ChannelMonitor()
     verdicts(room() * [1, 0] + hiss(-75), watch)
     verdicts(hiss(-75), watch)
     assert list(watch.problems) == ["dead"]
@@ -68,6 +68,6 @@ def test_a_dead_microphone_stays_dead_when_the_room_falls_silent():
 @settings(max_examples=10, derandomize=True, deadline=None)
 @given(st.integers(100, 200_000))
 def test_chunk_size_changes_nothing(chunk):
-    whole, pieces = ChannelWatch(), ChannelWatch()
+    whole, pieces = ChannelMonitor(), ChannelMonitor()
     assert verdicts(room() * [0, 1], whole) == verdicts(room() * [0, 1], pieces, chunk)
     assert whole.levels_db == pieces.levels_db

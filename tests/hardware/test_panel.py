@@ -73,7 +73,7 @@ def test_mute_is_red_and_each_change_is_sent_once(header, tmp_path):
 
 
 def test_short_and_long_presses(header, monkeypatch):
-    monkeypatch.setattr(panel, "LONG_PRESS", 0.2)
+    monkeypatch.setattr(panel, "LONG_PRESS_S", 0.2)
     events = []
     button = Panel(HAT, on_button=events.append)
     header.move(0, 1, 0)  # it was held at the start

@@ -11,8 +11,8 @@ import soundfile
 
 from duomic.cli import doctor, main
 from duomic.hardware import cards, recording
-from duomic.hardware.capture import CaptureSettings
 from duomic.hardware.recording import record
+from duomic.hardware.settings import CaptureSettings
 from duomic.outputs.tap import Tap
 from rigs import scenes
 from rigs.alsa import Card

@@ -15,7 +15,7 @@ from duomic.cli.record import add_source_arguments, cleaned, settings_from
 from duomic.errors import DuomicError
 from duomic.hardware import cards, mixer
 from duomic.hardware.boards import boards, probe_i2c
-from duomic.hardware.channels import ChannelWatch, levels_db
+from duomic.hardware.channels import ChannelMonitor, levels_db
 from duomic.hardware.recording import Daemon, Recording, record
 from duomic.outputs import broker
 from duomic.service.settings import Settings
@@ -180,7 +180,7 @@ def _microphones(recording: Recording) -> Iterator[Finding]:
     if recording.voice is not None and recording.status["muted"]:
         yield Finding("skip", "microphones", "the device is muted")
         return
-    watch = ChannelWatch()
+    watch = ChannelMonitor()
     watch.update(recording.microphones)
     known = {code: text for code, text in recording.status["problems"].items() if code in _CHANNEL_FAULTS}
     problems = known | watch.problems

@@ -1,4 +1,4 @@
-"""Capture that outlasts its faults: find the card, set its mixer, read, and start again when that fails."""
+"""ALSA capture with recovery: locate the card, set its mixer, read, and reopen after any failure."""
 
 import math
 import threading
@@ -15,24 +15,19 @@ from duomic import RATE
 from duomic.errors import DuomicError
 from duomic.hardware import cards, mixer, pipes
 from duomic.hardware.boards import board_named, boards
-from duomic.hardware.channels import ChannelWatch
+from duomic.hardware.channels import ChannelMonitor
 from duomic.hardware.pcm import Overrun, Stream, StreamError, alsa
 from duomic.hardware.reference import Reference
 from duomic.hardware.settings import CaptureSettings
 
-__all__ = ["Block", "Capture", "CaptureSettings"]
-
-CARD_RATE = 48000  # Hz. A HAT has one rate and one sample width for both directions, and players want this
-TIMEOUT = 1.5  # seconds without audio before the stream is reopened
-HUNG = 3.0  # seconds inside libasound before the reader is abandoned
-MAX_ABANDONED = 4
-RETRY = (0.1, 2.0)  # seconds: the first wait and the longest
+CARD_RATE_HZ = 48000  # a HAT has one rate and sample width for both directions, and playback needs this one
+READ_TIMEOUT_S = 1.5  # without audio, after which the stream is reopened
+HUNG_S = 3.0  # blocked in libasound, after which the reader thread is abandoned
+MAX_HUNG_THREADS = 4
+RETRY_S = (0.1, 2.0)  # exponential back-off: the first wait and the longest
 MAX_OVERRUNS = 10  # in a row: PipeWire's plugin reports nothing else once its server is gone
-OVERRUN_SHOWN = 10.0  # seconds
-MIXER_CHECKS = (
-    5.0,
-    60.0,
-)  # seconds: soon after opening, as other boot services reset it, then every so often
+OVERRUN_REPORT_S = 10.0  # how long an overrun stays in `problems`
+MIXER_CHECKS_S = (5.0, 60.0)  # the first after opening, as boot services may reset the mixer; the interval
 
 
 class Block(NamedTuple):
@@ -44,9 +39,9 @@ class Block(NamedTuple):
 
 @dataclass
 class _Reader:
-    """One thread's turn at the device."""
+    """The state of one reader thread. A hung one is cancelled and replaced."""
 
-    dismissed: threading.Event
+    cancelled: threading.Event
     reading_since: float | None = None
 
 
@@ -64,7 +59,7 @@ class Capture:
         source = pipes.chosen(settings.reference, pipes.PLAYBACK)
         self._reference = Reference(source) if source else None
         self.has_reference = source is not None
-        self._channels = ChannelWatch()
+        self._monitor = ChannelMonitor()
         self._unmuted_at = -math.inf  # monotonic time; infinite while muted
         self._location: cards.Location | None = None
         self._granted: dict[str, Any] = {"device": settings.device, "rate": None, "format": None}
@@ -78,10 +73,10 @@ class Capture:
 
     @property
     def problems(self) -> dict[str, str]:
-        """What is wrong now, by code, each with its fix."""
+        """Current faults: code -> a message with the fix."""
         if failure := self.failure:
             return dict(failure)
-        found = dict(self._channels.problems)
+        found = dict(self._monitor.problems)
         if self._mixer_problem:
             found["mixer"] = self._mixer_problem
         if self._reference and self._reference.problem:
@@ -91,13 +86,13 @@ class Capture:
         return found
 
     def status(self) -> dict[str, Any]:
-        counts = {"overruns": self.overruns, "reopens": self.reopens, "levels_db": self._channels.levels_db}
+        counts = {"overruns": self.overruns, "reopens": self.reopens, "levels_db": self._monitor.levels_db}
         return {"board": self.board.name, **self._granted, **counts}
 
     def mute(self, muted: bool) -> None:
         """From any thread. Blocks still arrive, but no level or channel fault is derived from muted audio."""
         if muted:
-            self._unmuted_at, self._channels = math.inf, ChannelWatch()
+            self._unmuted_at, self._monitor = math.inf, ChannelMonitor()
         else:
             self._unmuted_at = min(self._unmuted_at, time.monotonic())
 
@@ -113,43 +108,43 @@ class Capture:
         if self._error:
             raise self._error
         now, since = time.monotonic(), self._reader.reading_since
-        if since is not None and now - since > HUNG:
-            self.failure = self._hung()
+        if since is not None and now - since > HUNG_S:
+            self.failure = self._hung_problem()
             self._threads = [thread for thread in self._threads if thread.is_alive()]
-            if len(self._threads) <= MAX_ABANDONED:
-                self._reader.dismissed.set()
+            if len(self._threads) <= MAX_HUNG_THREADS:
+                self._reader.cancelled.set()
                 self.reopens += 1
                 self.start()
         elif self._location and not self.failure and now > self._next_mixer_check:
-            self._next_mixer_check = now + MIXER_CHECKS[1]
+            self._next_mixer_check = now + MIXER_CHECKS_S[1]
             if not self._mixer_thread.is_alive():
                 restore = partial(self._set_mixer, self._location, speaker=False)
                 self._mixer_thread = threading.Thread(target=restore, name="mixer", daemon=True)
                 self._mixer_thread.start()
 
     def stop(self) -> None:
-        self._reader.dismissed.set()
+        self._reader.cancelled.set()
         for thread in self._threads[-1:]:
-            thread.join(TIMEOUT + 0.5)
+            thread.join(READ_TIMEOUT_S + 0.5)
             if self._reference and not thread.is_alive():
                 self._reference.close()
 
     def _run(self, reader: _Reader) -> None:
-        wait = RETRY[0]
+        wait = RETRY_S[0]
         try:
-            while not reader.dismissed.is_set():
+            while not reader.cancelled.is_set():
                 before = self.frames
-                failure = self._attempt(reader)
+                failure = self._open_and_read(reader)
                 reader.reading_since = None
-                if failure and not reader.dismissed.is_set():
+                if failure and not reader.cancelled.is_set():
                     self.failure = failure
                     self.reopens += self.frames > before
-                    wait = RETRY[0] if self.frames > before + RATE else min(2 * wait, RETRY[1])
-                    reader.dismissed.wait(wait)
+                    wait = RETRY_S[0] if self.frames > before + RATE else min(2 * wait, RETRY_S[1])
+                    reader.cancelled.wait(wait)
         except Exception as error:
             self._error = error
 
-    def _attempt(self, reader: _Reader) -> dict[str, str]:
+    def _open_and_read(self, reader: _Reader) -> dict[str, str]:
         """Open the device and read it until it fails. Returns the failure."""
         settings = self.settings
         try:
@@ -157,60 +152,60 @@ class Capture:
         except DuomicError as error:
             return {"unplugged" if self.frames else "missing": str(error)}
         direct = location.card is not None
-        rate = settings.rate or (CARD_RATE if direct else RATE)
+        rate = settings.rate or (CARD_RATE_HZ if direct else RATE)
         try:
             with closing(Stream(location.device, rate, wide=direct, period_ms=settings.block_ms)) as stream:
                 self._granted = {"device": location.device, "rate": stream.rate, "format": stream.format}
-                self._next_mixer_check = time.monotonic() + MIXER_CHECKS[0]
+                self._next_mixer_check = time.monotonic() + MIXER_CHECKS_S[0]
                 self.board, self._location = location.board, location
                 self._set_mixer(location, speaker=not self.frames)
-                self._pump(stream, reader)
+                self._read_until_failure(stream, reader)
         except StreamError as error:
             if error.code == "busy" and sum(thread.is_alive() for thread in self._threads) > 1:
-                return self._hung()  # our own abandoned reader still has it
+                return self._hung_problem()  # the abandoned reader thread still holds the device
             if error.code == "busy":
                 holder = cards.holder(location.card)
                 return {"busy": f"{error}, held by {holder}: stop it, or give it duomic's microphone instead"}
             return {error.code: str(error)}
         return {}
 
-    def _pump(self, stream: Stream, reader: _Reader) -> None:
+    def _read_until_failure(self, stream: Stream, reader: _Reader) -> None:
         gap, overruns = self.frames > 0, 0
-        due = float("inf")  # when the next block's first sample was heard
+        expected_at = math.inf  # capture time of the next block's first sample
         while True:
-            reader.reading_since = asked = time.monotonic()
+            reader.reading_since = read_at = time.monotonic()
             try:
-                samples = stream.read(TIMEOUT)
+                samples = stream.read(READ_TIMEOUT_S)
             except Overrun:
                 if (overruns := overruns + 1) > MAX_OVERRUNS:
                     raise StreamError("errors", f"{stream.device} reports overruns and no audio") from None
                 self.overruns += overruns == 1
-                self._overrun_until = time.monotonic() + OVERRUN_SHOWN
-                gap, due = True, float("inf")
+                self._overrun_until = time.monotonic() + OVERRUN_REPORT_S
+                gap, expected_at = True, math.inf
                 continue
             reader.reading_since = None
-            if reader.dismissed.is_set():
+            if reader.cancelled.is_set():
                 return
             if not (count := len(samples)):  # the resampler is still filling
                 continue
-            # Audio that we had to wait for is fresh. Reading late does not make audio newer.
+            # A read that blocked returns new audio. One that did not continues the previous block's time.
             now, seconds = time.monotonic(), count / RATE
-            heard = now - seconds if now - asked > seconds / 2 else min(now - seconds, due)
-            due = heard + seconds
+            captured_at = now - seconds if now - read_at > seconds / 2 else min(now - seconds, expected_at)
+            expected_at = captured_at + seconds
             playback = None
             if self._reference:
                 if gap:
                     self._reference.restart()
                 playback = self._reference.take(count)
-            channels = self._channels  # read first: a mute that comes after the test replaces it
-            if heard >= self._unmuted_at:
-                channels.update(samples)
+            monitor = self._monitor  # read first: a mute that comes after the test replaces it
+            if captured_at >= self._unmuted_at:
+                monitor.update(samples)
             self.failure = {}
             self.frames += count
-            self._on_block(Block(samples, playback, time.time() - (now - heard), gap))
+            self._on_block(Block(samples, playback, time.time() - (now - captured_at), gap))
             gap, overruns = False, 0
 
-    def _hung(self) -> dict[str, str]:
+    def _hung_problem(self) -> dict[str, str]:
         return {"hung": f"a read from {self._granted['device']} hangs: `dmesg` may say why"}
 
     def _set_mixer(self, location: cards.Location, *, speaker: bool) -> None:

@@ -17,7 +17,7 @@ _CARD_IN_DEVICE = re.compile(r"""(?:plughw|hw|dsnoop|sysdefault):(?:CARD=)?["']?
 @dataclass(frozen=True)
 class Location:
     device: str  # the ALSA PCM to open
-    card: str | None  # the id of the card behind it; None for a plugin, which has no mixer of ours
+    card: str | None  # the id of the card behind it; None for a plugin, whose mixer is left alone
     board: Board
 
 
@@ -26,9 +26,10 @@ def locate(device: str = "auto", board: str = "auto") -> Location:
     present = _cards()
     named = None if board == "auto" else board_named(board)
     hats = [card for each in ([named] if named else boards().values()) for card in each.cards]
+    hat = next((card for card in hats if card in present.values()), None)
     card: str | None = None
     if device == "auto":
-        card = next((card for card in hats if card in present.values()), None) or _only_card(present, named)
+        card = hat or _only_card(present, named)
         device = f"hw:CARD={card},DEV=0"
     elif device in present.values():
         card, device = device, f"hw:CARD={device},DEV=0"
@@ -37,12 +38,12 @@ def locate(device: str = "auto", board: str = "auto") -> Location:
         if card not in present.values():
             raise DuomicError(f"there is no sound card {match[1]} ({_listing(present)}): check its cable")
     elif named:  # a PCM of the user's own, perhaps shared, on top of the HAT
-        card = next((card for card in hats if card in present.values()), None)
+        card = hat
     return Location(device, card, named or _identify(card))
 
 
 def holder(card: str | None) -> str:
-    """The programs that have the card's capture side open, in words."""
+    """The names of the programs that have the card's capture PCM open."""
     names = []
     for status in sorted(PROC.glob(f"asound/{card or 'card*'}/pcm*c/sub*/status")):
         with suppress(OSError):

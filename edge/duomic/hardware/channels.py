@@ -1,14 +1,15 @@
-"""Spotting a muted, dead, clipping, noisy or duplicated channel from the audio itself."""
+"""Detecting a muted, dead, clipping, noisy or duplicated channel from the audio itself."""
 
 import numpy as np
 
 from duomic import RATE
 
-EXCERPT = 256  # samples
-EXCERPTS = 16  # for each verdict
-INTERVAL = RATE // 4  # samples from one excerpt to the next, so a verdict every 4 s
-FLAT_DB = -96.0  # dBFS: below any live microphone's own noise
-FAINT_DB = -85.0  # dBFS: a converter with nothing connected
+CODES = {"muted", "dead", "noisy", "clipping", "duplicated"}
+EXCERPT_SAMPLES = 256
+EXCERPTS = 16  # for each diagnosis
+INTERVAL_SAMPLES = RATE // 4  # from one excerpt to the next, so a diagnosis every 4 s
+SILENT_DBFS = -96.0  # below any live microphone's own noise
+OPEN_INPUT_DBFS = -85.0  # a converter with nothing connected
 IMBALANCE_DB = 12.0  # microphones 6 cm apart hear the same sound within a few dB
 _SIDES = ("left", "right")
 
@@ -18,15 +19,15 @@ def levels_db(samples: np.ndarray) -> np.ndarray:
     return 10 * np.log10(samples.var(axis=-1) + 1e-12)
 
 
-class ChannelWatch:
-    """Looks at a sixteenth of the audio. `problems` maps a code to a message, and is replaced whole."""
+class ChannelMonitor:
+    """Analyses a sixteenth of the audio. `problems` maps a code to a message, and is replaced whole."""
 
     def __init__(self) -> None:
         self.problems: dict[str, str] = {}
-        self._excerpts = np.zeros((EXCERPTS, 2, EXCERPT), np.float32)
+        self._excerpts = np.zeros((EXCERPTS, 2, EXCERPT_SAMPLES), np.float32)
         self._newest: np.ndarray | None = None
         self._count = self._filled = self._skip = 0
-        self._dead: tuple[int, float] | None = None  # the side, and the level it never rose above
+        self._dead: tuple[int, float] | None = None  # the channel, and its highest level in dBFS
 
     @property
     def levels_db(self) -> list[float | None]:
@@ -38,23 +39,23 @@ class ChannelWatch:
     def update(self, samples: np.ndarray) -> None:
         """samples: (n, 2)."""
         while self._skip < len(samples):
-            taken = samples[self._skip : self._skip + EXCERPT - self._filled]
+            taken = samples[self._skip : self._skip + EXCERPT_SAMPLES - self._filled]
             self._excerpts[self._count, :, self._filled : self._filled + len(taken)] = taken.T
             self._filled += len(taken)
             self._skip += len(taken)
-            if self._filled == EXCERPT:
+            if self._filled == EXCERPT_SAMPLES:
                 self._newest = self._excerpts[self._count]
                 self._filled, self._count = 0, (self._count + 1) % EXCERPTS
-                self._skip += INTERVAL - EXCERPT
+                self._skip += INTERVAL_SAMPLES - EXCERPT_SAMPLES
                 if self._count == 0:
-                    self.problems = self._judge(self._excerpts)
+                    self.problems = self._diagnose(self._excerpts)
         self._skip -= len(samples)
 
-    def _judge(self, x: np.ndarray) -> dict[str, str]:
+    def _diagnose(self, x: np.ndarray) -> dict[str, str]:
         levels = levels_db(x)  # (excerpts, 2)
-        if levels.max() < FLAT_DB:
+        if levels.max() < SILENT_DBFS:
             return {"muted": "both microphones are digitally silent: check the mixer and any privacy switch"}
-        problems = self._imbalance(x, levels)
+        problems = self._imbalance(levels)
         if (levels_db(x[:, 0] - x[:, 1]) < np.maximum(levels[:, 0] - 60, -119)).all():
             problems["duplicated"] = (
                 "both channels carry the same microphone, so sounds cannot be separated: capture from the "
@@ -66,21 +67,21 @@ class ChannelWatch:
             problems["clipping"] = f"the sound is too loud, and {which}: lower [capture] gain_db"
         return problems
 
-    def _imbalance(self, x: np.ndarray, levels: np.ndarray) -> dict[str, str]:
+    def _imbalance(self, levels: np.ndarray) -> dict[str, str]:
         """One side far above the other: either it carries static, or the other does not hear the room."""
         highest = levels.max(axis=0)
-        swing = highest - levels.min(axis=0)
-        if self._dead and highest[self._dead[0]] > self._dead[1] + 6:  # a quiet room is no sign of life
+        level_range = highest - levels.min(axis=0)
+        if self._dead and highest[self._dead[0]] > self._dead[1] + 6:  # silence alone does not clear it
             self._dead = None
         for loud, quiet in ((0, 1), (1, 0)):
-            apart = levels[:, loud] - levels[:, quiet] > IMBALANCE_DB
-            if apart.mean() < 0.25:
+            imbalanced = levels[:, loud] - levels[:, quiet] > IMBALANCE_DB
+            if imbalanced.mean() < 0.25:
                 continue
-            ours, theirs = levels[apart, quiet], levels[apart, loud]
-            deaf = ours.max() < FAINT_DB or (swing[quiet] < 4 and swing[loud] > 15)
-            covered = np.ptp(theirs) > 10 and (theirs - ours).std() < 3  # it follows the other, far below
-            if deaf or covered:
-                self._dead = quiet, float(ours.max())
+            quiet_db, loud_db = levels[imbalanced, quiet], levels[imbalanced, loud]
+            constant = level_range[quiet] < 4 and level_range[loud] > 15
+            covered = np.ptp(loud_db) > 10 and (loud_db - quiet_db).std() < 3  # a constant attenuation
+            if quiet_db.max() < OPEN_INPUT_DBFS or constant or covered:
+                self._dead = quiet, float(quiet_db.max())
             else:
                 self._dead = None
                 return {

@@ -14,7 +14,7 @@ from typing import Any
 from duomic.hardware.boards import Board
 
 DEV = Path("/dev")
-LONG_PRESS = 1.5  # seconds
+LONG_PRESS_S = 1.5
 COLOURS = {  # red, green, blue
     "idle": (0, 0, 0),
     "voice": (0, 80, 0),
@@ -22,7 +22,7 @@ COLOURS = {  # red, green, blue
     "muted": (160, 0, 0),
     "fault": (120, 60, 0),
 }
-_SPI_SPEED = 0x40046B04  # ioctl SPI_IOC_WR_MAX_SPEED_HZ. The driver's default is too fast for the LEDs
+_SPI_IOC_WR_MAX_SPEED_HZ = 0x40046B04  # the driver's default is too fast for the APA102 LEDs
 _BRIGHTNESS = 8  # of 31
 
 
@@ -56,10 +56,10 @@ class Panel:
         with self._leds_lock:
             self._board = board
             if self._wanted[0] and board.leds and self._spi is None:
-                self._paint()
+                self._write_leds()
         if self._wanted[1] and board.button is not None and not (self._watcher and self._watcher.is_alive()):
             try:
-                line = _request(board.button)
+                line = _request_line(board.button)
             except (ImportError, OSError) as error:
                 self._button_problem = (
                     f"cannot use the button ({error}): join the gpio group, or leave it to the program "
@@ -76,7 +76,7 @@ class Panel:
             if state != self._state:
                 self._state = state
                 if self._spi is not None:
-                    self._paint()
+                    self._write_leds()
 
     def close(self) -> None:
         self.show("idle")
@@ -87,12 +87,12 @@ class Panel:
         with self._leds_lock:
             self._release_leds()
 
-    def _paint(self) -> None:
+    def _write_leds(self) -> None:
         red, green, blue = COLOURS[self._state]
         try:
             if self._spi is None:
                 self._spi = os.open(DEV / str(self._board.leds), os.O_WRONLY)
-                fcntl.ioctl(self._spi, _SPI_SPEED, struct.pack("I", 4_000_000))
+                fcntl.ioctl(self._spi, _SPI_IOC_WR_MAX_SPEED_HZ, struct.pack("I", 4_000_000))
             os.write(self._spi, bytes(4) + bytes([0xE0 | _BRIGHTNESS, blue, green, red]) * 3 + bytes(8))
             self._leds_problem = ""
         except OSError as error:
@@ -109,9 +109,9 @@ class Panel:
 
     def _watch(self, line: Any) -> None:
         held = False
-        with suppress(OSError), line:  # attach() takes the line again
+        with suppress(OSError), line:  # after an error, attach() requests the line again
             while True:
-                ready = select.select([line.fd, self._stop], [], [], LONG_PRESS if held else None)[0]
+                ready = select.select([line.fd, self._stop], [], [], LONG_PRESS_S if held else None)[0]
                 if self._stop in ready:
                     return
                 if not ready:
@@ -124,7 +124,7 @@ class Panel:
                     held = pressed
 
 
-def _request(offset: int) -> Any:
+def _request_line(offset: int) -> Any:
     """The header's GPIO line, debounced by the kernel. The chip's number differs between models."""
     import gpiod
     from gpiod.line import Bias, Edge

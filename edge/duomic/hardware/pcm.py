@@ -12,11 +12,14 @@ import numpy as np
 import soxr
 
 from duomic import RATE
-from duomic.errors import DuomicError
+from duomic.errors import DuomicError, require_extra
 
-RING_SECONDS = 1.0  # how late the reader may be before audio is lost
-_STEP = {2: np.array(2.0**-15, np.float32), 4: np.array(2.0**-31, np.float32)}  # by bytes in a sample
-_SILENT = ctypes.CFUNCTYPE(None)(lambda: None)
+BUFFER_S = 1.0  # ALSA's ring buffer: how late the reader may be before an overrun
+_SCALE = {
+    2: np.array(2.0**-15, np.float32),
+    4: np.array(2.0**-31, np.float32),
+}  # to a full scale of 1, by bytes per sample
+_NULL_ERROR_HANDLER = ctypes.CFUNCTYPE(None)(lambda: None)
 
 
 class StreamError(DuomicError):
@@ -34,11 +37,10 @@ class Overrun(Exception):
 @cache
 def alsa() -> Any:
     """The alsaaudio module, with libasound's own printing turned off: each retry would repeat it."""
-    try:
-        import alsaaudio
-    except ImportError as error:
-        raise DuomicError("sound cards need pyalsaaudio: pip install 'duomic[alsa]'") from error
-    ctypes.CDLL(alsaaudio.__file__).snd_lib_error_set_handler(_SILENT)
+    require_extra("alsa", "alsaaudio", "using a sound card")
+    import alsaaudio
+
+    ctypes.CDLL(alsaaudio.__file__).snd_lib_error_set_handler(_NULL_ERROR_HANDLER)
     return alsaaudio
 
 
@@ -46,14 +48,14 @@ def decode(data: bytes, sample_format: str) -> np.ndarray:
     """Interleaved float32, at a full scale of 1."""
     if sample_format == "FLOAT_LE":
         return np.nan_to_num(np.frombuffer(data, "<f4")).clip(-4, 4)
-    if sample_format == "S24_3LE":  # each sample, with the byte before it as its lowest
+    if sample_format == "S24_3LE":  # overlapping 32-bit reads, with the extra low byte masked
         words = np.ndarray(len(data) // 3, "<i4", b"\0" + data, strides=3) & -256
     elif sample_format == "S24_LE":
         words = np.frombuffer(data, "<i4") << 8
     else:
         words = np.frombuffer(data, np.int16 if sample_format == "S16_LE" else np.int32)
-    samples = words.astype(np.float32)  # two plain steps cost less than one that also converts
-    samples *= _STEP[words.itemsize]
+    samples = words.astype(np.float32)  # faster than a multiplication that also converts
+    samples *= _SCALE[words.itemsize]
     return samples
 
 
@@ -93,11 +95,11 @@ class Stream:
                 channels=2,
                 format=library.PCM_FORMAT_S32_LE if wide else library.PCM_FORMAT_S16_LE,
                 periodsize=rate * period_ms // 1000,
-                periods=round(RING_SECONDS * 1000 / period_ms),
+                periods=round(BUFFER_S * 1000 / period_ms),
             )
             return self._pcm.info()
         except library.ALSAAudioError as error:
-            raise self._explain(error) from error
+            raise self._stream_error(error) from error
 
     def read(self, timeout: float) -> np.ndarray:
         """Sleep until a period is ready, and return it as (n, 2)."""
@@ -108,7 +110,7 @@ class Stream:
                 try:  # plugins clear their wake-up here
                     self._pcm.polldescriptors_revents([(fd, ready.get(fd, 0)) for fd, _ in self._descriptors])
                 except alsa().ALSAAudioError as error:
-                    raise self._explain(error) from error
+                    raise self._stream_error(error) from error
             if (samples := self.read_ready()) is not None:
                 return samples
             if time.monotonic() > deadline:
@@ -123,7 +125,7 @@ class Stream:
         try:
             count, data = self._pcm.read()
         except alsa().ALSAAudioError as error:
-            raise self._explain(error) from error
+            raise self._stream_error(error) from error
         self._running = count >= 0
         if count < 0:
             raise Overrun
@@ -137,7 +139,7 @@ class Stream:
     def close(self) -> None:
         self._pcm.close()
 
-    def _explain(self, error: Exception) -> StreamError:
+    def _stream_error(self, error: Exception) -> StreamError:
         reason = str(error).rpartition(" [")[0] or str(error)  # pyalsaaudio gives no errno
         if reason == os.strerror(errno.EBUSY):
             return StreamError("busy", f"{self.device} is busy")

@@ -1,4 +1,4 @@
-"""The two FIFOs at which the service meets PipeWire. They belong to neither, so either can restart."""
+"""The two FIFOs between the daemon and PipeWire. Both are made at boot, so either side can restart."""
 
 import os
 import stat
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from duomic.errors import DuomicError
 
-# Made at boot, and read or written by PipeWire, as `firmware_config/system/` sets out.
+# `firmware_config/system/` creates them and configures PipeWire's side.
 MICROPHONE = Path("/run/duomic-audio/microphone")  # mono float32
 MICROPHONE_RATE = 48000  # PipeWire holds 8192 frames whatever their rate: 171 ms here, 512 ms at 16 kHz
 PLAYBACK = Path("/run/duomic-audio/playback")  # 16 kHz stereo S16_LE
@@ -14,14 +14,14 @@ CAPACITY = 1 << 16  # bytes that a FIFO holds
 
 
 def chosen(setting: str, default: Path) -> str | None:
-    """What a setting of "auto", "off" or a name stands for."""
+    """The path or name that a setting selects. "auto" selects `default` if that exists."""
     if setting == "auto":
         return str(default) if os.path.exists(default) else None  # noqa: PTH110 (Path's raises if denied)
     return None if setting in ("off", "") else setting
 
 
 class Pipe:
-    """A FIFO held open at both ends, so that it neither waits for the other program nor breaks without it."""
+    """A FIFO opened O_RDWR, so that opening never blocks and a missing peer causes no EOF or EPIPE."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)

@@ -1,4 +1,4 @@
-"""A few seconds from the microphones: through the running daemon if there is one, else from the card.
+"""Recording the microphones: through the running daemon if there is one, else from the card.
 
 The daemon's tap is a Unix packet socket. Its first message is the status as JSON. Each later one is
 POSITION, then rows of three float32: both microphones and the cleaned voice.
@@ -20,21 +20,22 @@ import numpy as np
 
 from duomic import RATE
 from duomic.errors import DuomicError
-from duomic.hardware.capture import Block, Capture, CaptureSettings
+from duomic.hardware.capture import Block, Capture
+from duomic.hardware.settings import CaptureSettings
 
 POSITION = struct.Struct("<q")  # of a message's first row, in samples since the daemon started
 MAX_SECONDS = 600
-PATIENCE = 4.0  # seconds without audio before giving up
+TIMEOUT_S = 4.0  # without audio
 
 
 @dataclass(frozen=True)
 class Recording:
     microphones: np.ndarray  # (n, 2) float32 at 16 kHz
-    voice: np.ndarray | None  # (n,): what the daemon made of it, a little late. None without a daemon
+    voice: np.ndarray | None  # (n,): the daemon's output, `delay_samples` late. None without a daemon
     playback: np.ndarray | None  # (n, 2): the echo reference, if the card was read directly and there is one
     status: dict[str, Any]  # the daemon's, or else just "capture" and "problems"
-    gaps: int  # places where audio is missing
-    pace: float  # seconds of audio for each second that passed
+    gaps: int  # discontinuities
+    pace: float  # the measured sample rate over the nominal one
 
 
 def tap_path(setting: str) -> Path | None:
@@ -55,7 +56,7 @@ class Daemon:
         if (path := tap_path(tap)) is None:
             return None
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        connection.settimeout(PATIENCE)
+        connection.settimeout(TIMEOUT_S)
         try:
             connection.connect(str(path))
         except OSError as error:
@@ -107,9 +108,9 @@ def record(
         with closing(daemon):
             if daemon.status.get("muted") and not even_if_muted:
                 raise DuomicError("the device is muted: unmute it first")
-            rows, gaps, pace = _gather(daemon.blocks(), seconds, progress)
+            rows, gaps, pace = _collect(daemon.blocks(), seconds, progress)
         status = daemon.status
-        if later := Daemon.find(tap):  # with what went wrong meanwhile
+        if later := Daemon.find(tap):  # for the faults that occurred while recording
             later.close()
             gaps += _losses(later.status) - _losses(status)
             status = later.status
@@ -120,7 +121,7 @@ def record(
     capture = Capture(settings, lambda block: arrived.put(block) if capture.frames < wanted + RATE else None)
     capture.start()
     try:
-        rows, gaps, pace = _gather(_card_blocks(capture, arrived), seconds, progress)
+        rows, gaps, pace = _collect(_card_blocks(capture, arrived), seconds, progress)
         status = {"capture": capture.status(), "problems": capture.problems}
     finally:
         capture.stop()
@@ -131,7 +132,7 @@ def record(
 
 def _card_blocks(capture: Capture, arrived: "SimpleQueue[Block]") -> Iterator[tuple[np.ndarray, bool]]:
     while True:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT_S
         while True:
             try:
                 block = arrived.get(timeout=0.2)
@@ -146,7 +147,7 @@ def _card_blocks(capture: Capture, arrived: "SimpleQueue[Block]") -> Iterator[tu
         )
 
 
-def _gather(
+def _collect(
     blocks: Iterator[tuple[np.ndarray, bool]], seconds: float, progress: Callable[[float], object]
 ) -> tuple[np.ndarray, int, float]:
     wanted, count, gaps = round(seconds * RATE), 0, 0
@@ -157,7 +158,7 @@ def _gather(
         count, gaps = count + len(rows), gaps + gap
         arrivals.append((time.monotonic(), count / RATE))
         progress(len(parts[-1]) / RATE)
-    # The median over pairs of blocks half the recording apart, which a late block or two cannot move.
+    # The median slope between blocks half the recording apart is robust to a few late ones.
     points, half = np.array(arrivals), len(arrivals) // 2
     spans = points[half:] - points[: len(points) - half]
     return np.concatenate(parts), gaps, float(np.median(spans[:, 1] / spans[:, 0])) if half else 1.0

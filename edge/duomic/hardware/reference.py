@@ -1,4 +1,4 @@
-"""What the loudspeaker is playing, paired sample for sample with the microphones."""
+"""The echo reference: what the loudspeaker plays, one sample for each microphone sample."""
 
 import numpy as np
 
@@ -7,16 +7,16 @@ from duomic.errors import DuomicError
 from duomic.hardware.pcm import Overrun, Stream, decode
 from duomic.hardware.pipes import Pipe
 
-MARGIN = RATE // 64  # samples kept in hand against jitter
-REVIEW = 2 * RATE  # samples between looks at the backlog, and between attempts to open
-_FRAME = 4  # bytes
+MARGIN = RATE // 64  # samples of jitter buffer
+CHECK_INTERVAL_SAMPLES = 2 * RATE  # between trims of the backlog, and between attempts to open
+_FRAME_BYTES = 4
 
 
 class Reference:
     """Reads a FIFO (16 kHz stereo S16_LE) or an ALSA capture device, and never waits.
 
     The echo canceller needs each sample before its echo, and at a steady lead. So the backlog is kept small,
-    and is changed only when it runs dry or stays too long; the canceller then finds the new delay.
+    and is changed only when it underruns or stays too long; the canceller then finds the new delay.
     """
 
     def __init__(self, source: str) -> None:
@@ -24,28 +24,28 @@ class Reference:
         self._name = source
         self._source: Pipe | Stream | None = None
         self._backlog = b""  # it may end in part of a frame
-        self._least = 0  # the shortest backlog since the last review, in samples
-        self._until_review = 0
+        self._min_backlog = 0  # the shortest backlog since the last check, in samples
+        self._until_check = 0
         self._flowing = False
 
     def take(self, count: int) -> np.ndarray:
         """The next (count, 2) samples; silence where there are none."""
-        if self._until_review <= 0:
-            self._review()
-        self._until_review -= count
-        arrived, size = self._arrivals(), count * _FRAME
+        if self._until_check <= 0:
+            self._check()
+        self._until_check -= count
+        arrived, size = self._read_available(), count * _FRAME_BYTES
         waiting = self._backlog + arrived
-        if not self._flowing or not size <= len(waiting) <= size + REVIEW * _FRAME:
+        if not self._flowing or not size <= len(waiting) <= size + CHECK_INTERVAL_SAMPLES * _FRAME_BYTES:
             self._flowing = bool(arrived)
-            if arrived:  # start again from the newest sample, with MARGIN in hand
-                kept = size + MARGIN * _FRAME + len(waiting) % _FRAME
+            if arrived:  # resynchronise to the newest sample, keeping MARGIN buffered
+                kept = size + MARGIN * _FRAME_BYTES + len(waiting) % _FRAME_BYTES
                 waiting = waiting[-kept:].rjust(kept, b"\0")
             else:
-                whole = len(waiting) - len(waiting) % _FRAME
+                whole = len(waiting) - len(waiting) % _FRAME_BYTES
                 waiting = waiting[:whole].ljust(size, b"\0") + waiting[whole:]
         data, self._backlog = waiting[:size], waiting[size:]
-        self._least = min(self._least, len(self._backlog) // _FRAME)
-        if data == bytes(size):  # most of the time
+        self._min_backlog = min(self._min_backlog, len(self._backlog) // _FRAME_BYTES)
+        if data == bytes(size):  # nothing is playing
             return np.zeros((count, 2), np.float32)
         return decode(data, "S16_LE").reshape(count, 2)
 
@@ -58,10 +58,10 @@ class Reference:
             self._source.close()
         self._source, self._backlog = None, b""
 
-    def _review(self) -> None:
-        if self._least > 2 * MARGIN:
-            self._backlog = self._backlog[(self._least - MARGIN) * _FRAME :]
-        self._least = self._until_review = REVIEW
+    def _check(self) -> None:
+        if self._min_backlog > 2 * MARGIN:
+            self._backlog = self._backlog[(self._min_backlog - MARGIN) * _FRAME_BYTES :]
+        self._min_backlog = self._until_check = CHECK_INTERVAL_SAMPLES
         if isinstance(self._source, Pipe) and self._source.replaced():
             self.close()
         if self._source is None:
@@ -72,7 +72,7 @@ class Reference:
             except DuomicError as error:
                 self._fail(error)
 
-    def _arrivals(self) -> bytes:
+    def _read_available(self) -> bytes:
         if isinstance(self._source, Pipe):
             return self._source.drain()
         parts: list[bytes] = []
