@@ -10,21 +10,10 @@ from hypothesis import strategies as st
 
 from duomic import DuomicError
 from duomic.recognition.commands import from_grammar, load_commands
-from duomic.recognition.grammar import Grammar, meaning
+from duomic.recognition.grammar import Grammar
+from rigs.speech import sentences
 
 WORDS = {"go", "left", "right", "stop", "küche an", "küche"}
-
-
-def paths(grammar, at=0):
-    if at == grammar.end:
-        yield []
-    for arc in grammar.arcs:
-        if arc.source == at:
-            yield from ([arc, *rest] for rest in paths(grammar, arc.target))
-
-
-def sentences(grammar):
-    return {" ".join(arc.word for arc in path if arc.word): meaning(path) for path in paths(grammar)}
 
 
 def test_alternatives_options_and_slots():
