@@ -3,11 +3,6 @@ import pytest
 from duomic.cli import main
 
 
-@pytest.fixture(autouse=True)
-def own_model_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("DUOMIC_MODELS", str(tmp_path / "models"))
-
-
 @pytest.fixture
 def cli(capsys):
     """Runs `duomic ...` in this process, and returns its status, output and errors."""

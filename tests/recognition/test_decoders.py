@@ -10,9 +10,9 @@ from scipy.stats import norm
 from duomic.recognition import search
 from duomic.recognition.barker import fragment_decoder, fragments, missing_data, viterbi_training
 from duomic.recognition.grammar import Grammar
-from duomic.recognition.model import CHANNELS, PAUSE, Mixtures, numbered
+from duomic.recognition.model import CHANNELS, PAUSE, Mixtures, allocate_states
 
-LEXICON = numbered({"a": 2, "b": 1, "c": 2})
+LEXICON = allocate_states({"a": 2, "b": 1, "c": 2})
 GRAMMAR = Grammar.parse("a [b] | c (a | b)", LEXICON)
 GRAPH = search.build(GRAMMAR.arcs, LEXICON)
 STATES = 6
@@ -37,18 +37,18 @@ def cell_terms(model, x):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_viterbi_finds_the_best_of_all_paths(seed):
-    fits = np.random.default_rng(seed).normal(size=(7, STATES))
+    emissions = np.random.default_rng(seed).normal(size=(7, STATES))
     tried = []
     for sentence in ("a", "ab", "ca", "cb"):
         for pauses in product(([], [PAUSE]), repeat=len(sentence) + 1):
             run = pauses[0] + [
                 s for w, p in zip(sentence, pauses[1:], strict=True) for s in [*LEXICON[w], *p]
             ]
-            for cuts in combinations(range(1, len(fits)), len(run) - 1):
-                states = np.repeat(run, [b - a for a, b in pairwise([0, *cuts, len(fits)])])
-                tried.append((fits[np.arange(len(fits)), states].sum(), sentence, states.tolist()))
+            for cuts in combinations(range(1, len(emissions)), len(run) - 1):
+                states = np.repeat(run, [b - a for a, b in pairwise([0, *cuts, len(emissions)])])
+                tried.append((emissions[np.arange(len(emissions)), states].sum(), sentence, states.tolist()))
     score, sentence, states = max(tried)
-    path = search.viterbi(GRAPH, fits)
+    path = search.viterbi(GRAPH, emissions)
     assert path.score == pytest.approx(score, abs=1e-4)
     assert path.states.tolist() == states
     assert "".join(word for word, _, _ in path.words(GRAMMAR.arcs)) == sentence
@@ -66,7 +66,7 @@ def test_bounded_marginalisation_with_the_speech_prior(hard):
     y, density, below, negative = cell_terms(model, x)
     w = mask[..., None, None]
     cells = w * density + (1 - w) * missing_data.ALPHA * (below - negative) / y + missing_data.OUTLIER
-    got = missing_data.masked_fits(missing_data.Gaussians.of(model), x, mask, np.zeros(mask.shape, bool))
+    got = missing_data.masked_emissions(missing_data.Gaussians.of(model), x, mask, np.zeros(mask.shape, bool))
     np.testing.assert_allclose(got, logsumexp(np.log(cells).sum(1) + model.log_weights, 1), atol=0.02)
 
 
@@ -77,7 +77,9 @@ def test_model_combination_sums_over_the_background():
     _, other_density, other_below = (term[..., None] for term in cell_terms(other, x)[:3])
     cells = density * other_below + other_density * below + missing_data.OUTLIER
     joint = np.log(cells).sum(1) + speech.log_weights + other.log_weights[..., None]
-    got = missing_data.combined_fits(missing_data.Gaussians.of(speech), missing_data.Gaussians.of(other), x)
+    got = missing_data.combined_emissions(
+        missing_data.Gaussians.of(speech), missing_data.Gaussians.of(other), x
+    )
     np.testing.assert_allclose(got, logsumexp(joint, (1, 2)), atol=0.02)
 
 
@@ -90,13 +92,13 @@ def test_fragment_decoding_equals_brute_force_over_all_labellings(seed):
     for patch in range(9):
         start = rng.integers(len(x) - 2)
         patches[start : start + rng.integers(3, 8), 5 * patch : 5 * patch + 5] = patch
-    cells, spans, _ = fragments.place(patches, np.ones(patches.shape), lanes=2 + seed % 5)
+    cells, spans, _ = fragments.assign_lanes(patches, np.ones(patches.shape), lanes=2 + seed % 5)
     found = fragments.Fragments(cells, rng.uniform(0.6, 1, cells.shape).astype(np.float32), spans, None)
     odds = rng.normal(size=len(spans))
 
     def total(labels):
-        fits = missing_data.masked_fits(model, x, *fragment_decoder.mask(found, np.array(labels)))
-        return search.viterbi(GRAPH, fits).score + odds @ labels
+        emissions = missing_data.masked_emissions(model, x, *fragment_decoder.mask(found, np.array(labels)))
+        return search.viterbi(GRAPH, emissions).score + odds @ labels
 
     best = max(product((False, True), repeat=len(spans)), key=total)
     score, labels = fragment_decoder.decode(model, GRAPH, x, found, odds)

@@ -7,7 +7,7 @@ from duomic import RATE
 from duomic.recognition.barker import fragments, pitch
 from duomic.recognition.methods import Scene
 from duomic.recognition.model import CHANNELS, HOP
-from duomic.recognition.ratemap import BANDWIDTHS, CENTRES, Ratemap, ratemap, spoken
+from duomic.recognition.ratemap import BANDWIDTHS_HZ, CENTRES_HZ, Ratemap, ratemap, spoken
 from rigs import scenes
 
 TIME = np.arange(RATE // 2) / RATE
@@ -23,8 +23,8 @@ def vowel(hertz, low, high):
 
 @pytest.mark.parametrize("channel", [10, 24, 40])
 def test_a_channel_is_a_fourth_order_gammatone(channel):
-    centre = ratemap(tone(CENTRES[channel]))[-1]
-    beside = ratemap(tone(CENTRES[channel] + BANDWIDTHS[channel]))[-1]
+    centre = ratemap(tone(CENTRES_HZ[channel]))[-1]
+    beside = ratemap(tone(CENTRES_HZ[channel] + BANDWIDTHS_HZ[channel]))[-1]
     assert centre.argmax() == channel
     assert centre[channel] == pytest.approx(1, rel=0.05)
     assert 10 * np.log10(beside[channel]) == pytest.approx(-12, abs=2)
@@ -89,7 +89,7 @@ def test_however_busy_the_scene_few_fragments_are_active():
     length = 300 * HOP
     x = sum(scenes.clip(name)[:length] for name in ("tv", "talk", "third", "fourth")) + scenes.music(3)
     cells, _, spans, _ = Scene(x).fragments
-    taken = np.zeros((len(cells), fragments.MOST_ACTIVE), int)
+    taken = np.zeros((len(cells), fragments.MAX_ACTIVE), int)
     for index, (start, end, lane) in enumerate(spans):
         taken[start:end, lane] += 1
         assert set(np.nonzero(cells == index)[0]) <= set(range(start, end))

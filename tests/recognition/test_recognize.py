@@ -14,6 +14,7 @@ import pytest
 import duomic
 from duomic import RATE, DuomicError, Recognizer
 from duomic.cli import main
+from duomic.dsp.samples import resample
 from duomic.recognition import model
 from duomic.recognition.commands import METHODS
 from duomic.recognition.spotting import acoustic_model
@@ -81,7 +82,7 @@ def test_the_hybrid_hears_a_word():
 def test_rates_integers_and_microphones():
     x = timeline(1, say("computer"), 0.2, say("go"), 1)
     room = scenes.images([x])[0]
-    for sound, rate in ((audio.resample(x, RATE, 44100), 44100), (np.int16(x * 32767), RATE), (room, RATE)):
+    for sound, rate in ((resample(x, RATE, 44100), 44100), (np.int16(x * 32767), RATE), (room, RATE)):
         assert duomic.recognize(sound, rate).text == "computer go"
     for sound, rate in ((room.T, RATE), (x, 16), (x.astype(str), RATE)):
         with pytest.raises(DuomicError):
@@ -176,10 +177,10 @@ def test_the_examples_in_the_manual(tmp_path, monkeypatch, cli):
 def test_the_device_runs_the_network_that_pytorch_trained(two_talkers):
     torch = pytest.importorskip("torch")
     from duomic.recognition.ratemap import ratemap
-    from duomic.training.commands.acoustic_training import Net
+    from duomic.training.commands.acoustic_training import AcousticNet
 
     torch.manual_seed(0)
-    net, power = Net(40, two_talkers), ratemap(scenes.clip("talk")[: 6 * RATE])
+    net, power = AcousticNet(40, two_talkers), ratemap(scenes.clip("talk")[: 6 * RATE])
     for _ in range(30):  # settles the batch statistics
         net(torch.from_numpy(power)[None])
     expected = net.eval()(torch.from_numpy(power)[None])[0].detach().numpy()

@@ -109,7 +109,7 @@ def test_it_recovers_from_samples_that_are_no_numbers(spotter):
 
 def test_the_network_sleeps_in_a_still_room(spotter, monkeypatch):
     spotter.process(timeline(5))
-    monkeypatch.setattr(acoustic_model.Network, "process", lambda *_: pytest.fail("the network ran"))
+    monkeypatch.setattr(acoustic_model.AcousticModel, "process", lambda *_: pytest.fail("the network ran"))
     assert not spotter.process(timeline(20))
 
 
@@ -150,7 +150,7 @@ def test_enrolment_refuses_recordings_that_cannot_work(tmp_path, cli):
     assert "phrase first" in cli("enroll", *folder.iterdir())[2]
     audio.write(folder / "4.wav", timeline(1), RATE)
     assert "4.wav holds no speech" in cli("enroll", "licht aus", folder)[2]
-    assert not (tmp_path / "models").exists()
+    assert not list((tmp_path / "models").iterdir())
     audio.write(folder / "4.wav", timeline(0.3, say("Guten Morgen", "de"), 0.3), RATE)
     _, out, errors = cli("enroll", "licht aus", folder)
     assert "from 4 recordings" in out

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
         except DuomicError as error:
             raise DuomicError(f"{path} {error}") from error
 
-    odd = [str(files[index]) for index in enrolment.odd_takes(model.load("home"), takes)]
+    odd = [str(files[index]) for index in enrolment.outliers(model.load("home"), takes)]
     if 2 * len(odd) >= len(files):
         raise DuomicError("the recordings do not sound like one phrase: say it the same way, once in each")
     if odd:

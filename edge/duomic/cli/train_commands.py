@@ -2,10 +2,9 @@
 
 import argparse
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
-from duomic.errors import DuomicError
+from duomic.errors import DuomicError, require_extra
 
 
 def add_arguments(group: argparse._ActionsContainer) -> None:
@@ -64,8 +63,7 @@ def run(args: argparse.Namespace) -> None:
             raise DuomicError("the network needs both --talk and --noise")
         if not all(0 < amount < 1e9 for amount in amounts):
             raise DuomicError("the network's steps, minutes and hours must be above 0")
-        if not find_spec("torch"):
-            raise DuomicError("training the network needs PyTorch: pip install 'duomic[train]'")
+        require_extra("train", "torch", "training the network")
         plan = command_model.NetworkPlan(
             listed(args.talk), listed(args.noise), args.two_talkers, *amounts, abs(args.seed)
         )

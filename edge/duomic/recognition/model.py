@@ -12,12 +12,12 @@ from duomic.storage.modelfile import ModelFile
 
 CHANNELS = 48
 HOP = 160  # samples in a ratemap frame
-FRAME = HOP / RATE  # seconds
+FRAME_S = HOP / RATE
 ANALYSIS = {"version": 1, "rate": RATE, "channels": CHANNELS, "hop": HOP}
 SHIPPED = ("grid", "home")
 PAUSE = 0  # the state before, between and after words
-TAPS = 5  # of each filter over time in the network
-EMBEDDING = 64  # numbers that describe the speech sound in a frame
+TAPS = 5  # of each depthwise filter
+EMBEDDING = 64  # size of the network's phonetic embedding
 
 Lexicon = dict[str, np.ndarray]  # word -> its states, in order
 
@@ -32,16 +32,16 @@ class Mixtures:
 
 
 @dataclass(frozen=True, eq=False)
-class Weights:
-    """The network. The last row of each matrix is its bias."""
+class NetworkWeights:
+    """A time-depth separable convolutional network. The last row of each matrix is its bias."""
 
-    first: np.ndarray  # (4 CHANNELS + 1, width)
-    filters: np.ndarray  # (blocks, TAPS, width)
-    mixes: np.ndarray  # (blocks, width + 1, width)
-    last: np.ndarray  # (width + 1, outputs)
+    input_layer: np.ndarray  # (4 CHANNELS + 1, width)
+    depthwise: np.ndarray  # (blocks, TAPS, width)
+    pointwise: np.ndarray  # (blocks, width + 1, width)
+    output_layer: np.ndarray  # (width + 1, outputs)
     timing: np.ndarray  # (blocks, 2): each block's dilation, and the steps that it looks ahead
     # True: outputs are the states of the louder talker, then of the quieter.
-    # False: the states, then "other speech", then the embedding.
+    # False: the states, then a garbage class for other speech, then the embedding.
     two_talkers: bool
 
 
@@ -50,7 +50,7 @@ class CommandModel:
     lexicon: Lexicon
     mixtures: Mixtures
     grammar: str
-    network: Weights | None = None
+    network: NetworkWeights | None = None
     credit: str = ""
     name: str = field(default="", compare=False)
 
@@ -60,11 +60,11 @@ class CommandModel:
 
     @property
     def rejects(self) -> bool:
-        """Whether it knows speech other than its words, which spotting and enrolment need."""
+        """Whether it has a garbage class, which spotting and enrolment need."""
         return self.network is not None and not self.network.two_talkers
 
 
-def numbered(sizes: dict[str, int]) -> Lexicon:
+def allocate_states(sizes: dict[str, int]) -> Lexicon:
     """Give each word its own run of states, after the pause."""
     ends = np.cumsum([PAUSE + 1, *sizes.values()])
     return {word: np.arange(ends[i], ends[i + 1], dtype=np.int32) for i, word in enumerate(sizes)}
@@ -81,12 +81,12 @@ def save(path: Path, model: CommandModel) -> None:
     }
     if network := model.network:
         settings["two_talkers"] = network.two_talkers
-        arrays |= {"filters": network.filters, "timing": network.timing}
-        for name in ("first", "mixes", "last"):  # turned, so that each output has its own scale
-            matrix = getattr(network, name)
+        arrays |= {"filters": network.depthwise, "timing": network.timing}
+        layers = {"first": network.input_layer, "mixes": network.pointwise, "last": network.output_layer}
+        for name, matrix in layers.items():  # transposed, so that each output has its own scale
             arrays |= {name: matrix[..., :-1, :].swapaxes(-1, -2), f"{name}_bias": matrix[..., -1, :]}
-    coarse = frozenset(("means", "log_deviations", "first", "mixes", "last"))
-    modelfile.save(path, ModelFile("commands", settings, model.credit, arrays), int8=coarse)
+    quantised = frozenset(("means", "log_deviations", "first", "mixes", "last"))
+    modelfile.save(path, ModelFile("commands", settings, model.credit, arrays), int8=quantised)
 
 
 def load(name: str | Path) -> CommandModel:
@@ -106,7 +106,7 @@ def load(name: str | Path) -> CommandModel:
     shape = (2 * CHANNELS, *log_weights.shape)
     means, logs = (file.array(name, shape).astype(np.float32) for name in ("means", "log_deviations"))
     network = _weights(file, shape[2]) if "first" in file.arrays else None
-    lexicon = numbered(dict(zip(words, sizes, strict=True)))
+    lexicon = allocate_states(dict(zip(words, sizes, strict=True)))
     mixtures = Mixtures(means, np.exp(logs), log_weights)
     return CommandModel(lexicon, mixtures, str(grammar), network, file.credit, str(name))
 
@@ -116,13 +116,13 @@ def outputs(states: int, two_talkers: bool) -> int:
     return -(-(2 * states if two_talkers else states + 1 + EMBEDDING) // 16) * 16
 
 
-def _weights(file: ModelFile, states: int) -> Weights:
+def _weights(file: ModelFile, states: int) -> NetworkWeights:
     def matrix(name: str, *shape: int) -> np.ndarray:
         rows, bias = file.array(name, shape).swapaxes(-1, -2), file.array(f"{name}_bias", shape[:-1])
         return np.ascontiguousarray(np.concatenate((rows, bias[..., None, :]), axis=-2), np.float32)
 
-    filters = np.ascontiguousarray(file.array("filters", (None, TAPS, None)), np.float32)
-    blocks, _, width = filters.shape
+    depthwise = np.ascontiguousarray(file.array("filters", (None, TAPS, None)), np.float32)
+    blocks, _, width = depthwise.shape
     timing = np.ascontiguousarray(file.array("timing", (blocks, 2)), np.int64)
     dilation, ahead = timing.T
     if (
@@ -131,5 +131,10 @@ def _weights(file: ModelFile, states: int) -> Weights:
     ):
         raise DuomicError(f"model {file.path} is damaged: its network has an impossible shape")
     two_talkers = bool(file.settings.get("two_talkers"))
-    first, last = matrix("first", width, 4 * CHANNELS), matrix("last", outputs(states, two_talkers), width)
-    return Weights(first, filters, matrix("mixes", blocks, width, width), last, timing, two_talkers)
+    input_layer, output_layer = (
+        matrix("first", width, 4 * CHANNELS),
+        matrix("last", outputs(states, two_talkers), width),
+    )
+    return NetworkWeights(
+        input_layer, depthwise, matrix("mixes", blocks, width, width), output_layer, timing, two_talkers
+    )

@@ -8,8 +8,8 @@ import numpy as np
 from duomic.recognition.barker.fragments import BACKGROUND
 from duomic.recognition.commands import Word
 from duomic.recognition.methods import Scene
-from duomic.recognition.model import CHANNELS, FRAME
-from duomic.recognition.ratemap import CENTRES
+from duomic.recognition.model import CHANNELS, FRAME_S
+from duomic.recognition.ratemap import CENTRES_HZ
 from duomic.tools import plots
 
 
@@ -19,7 +19,7 @@ def draw(path: Path, scene: Scene, foreground: np.ndarray | None, words: Sequenc
     if foreground is None:
         foreground = np.zeros(decibels.shape)
         for word in words:
-            foreground[round(word.start / FRAME) : round(word.end / FRAME)] = 1
+            foreground[round(word.start / FRAME_S) : round(word.end / FRAME_S)] = 1
     cells, harmonic = scene.fragments.cells, np.append(scene.fragments.harmonic, False)
     shades = np.where(harmonic[cells], 0.55, 0.05) + 0.4 * (cells * 0.618 % 1)
     panels = (
@@ -35,7 +35,7 @@ def draw(path: Path, scene: Scene, foreground: np.ndarray | None, words: Sequenc
     with plots.drawing(path, (10, 7)) as figure:
         axes = figure.subplots(len(panels), sharex=True)
         for axis, (title, values, colours, (low, high)) in zip(axes, panels, strict=True):
-            extent = (0, len(values) * FRAME, -0.5, CHANNELS - 0.5)
+            extent = (0, len(values) * FRAME_S, -0.5, CHANNELS - 0.5)
             axis.imshow(
                 values.T,
                 colours,
@@ -46,7 +46,7 @@ def draw(path: Path, scene: Scene, foreground: np.ndarray | None, words: Sequenc
                 extent=extent,
                 interpolation="nearest",
             )
-            axis.set_yticks(range(0, CHANNELS, 9), [f"{hertz:.0f}" for hertz in CENTRES[::9]])
+            axis.set_yticks(range(0, CHANNELS, 9), [f"{hertz:.0f}" for hertz in CENTRES_HZ[::9]])
             axis.set(title=title, ylabel="Hz")
         axes[-1].set(xlabel="seconds", ylim=(-0.5, CHANNELS + 6))
         for word in words:

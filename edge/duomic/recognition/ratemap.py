@@ -6,13 +6,13 @@ from duomic import RATE
 from duomic.kernels.jit import f32, kernel
 from duomic.recognition.model import CHANNELS, HOP
 
-_ERB_CORNER = 228.8  # Hz: auditory bandwidth is proportional to frequency plus this
-CENTRES = np.geomspace(90 + _ERB_CORNER, 7200 + _ERB_CORNER, CHANNELS) - _ERB_CORNER  # Hz
-BANDWIDTHS = 1.019 * (CENTRES + _ERB_CORNER) / 9.265  # Hz
+_ERB_CORNER_HZ = 228.8  # auditory bandwidth is proportional to frequency plus this
+CENTRES_HZ = np.geomspace(90 + _ERB_CORNER_HZ, 7200 + _ERB_CORNER_HZ, CHANNELS) - _ERB_CORNER_HZ
+BANDWIDTHS_HZ = 1.019 * (CENTRES_HZ + _ERB_CORNER_HZ) / 9.265
 _ORDER = 4
 _LEAK = f32(1 - np.exp(-1 / (0.008 * RATE)))  # 8 ms of leaky integration
 _NO_WAVES = np.empty((0, CHANNELS), f32)
-_TILT = np.minimum(CENTRES / 1000, 3)  # gives consonants their due beside vowels
+_TILT = np.minimum(CENTRES_HZ / 1000, 3)  # pre-emphasis for endpointing, so that consonants count
 SILENCE = 1e-14  # a frame's power, below the quietest 24-bit sound
 
 # Rows of the filterbank's one array: constants, then state.
@@ -23,11 +23,11 @@ class Ratemap:
     """Streams sound into frames. The result does not depend on how the sound is cut into blocks."""
 
     def __init__(self) -> None:
-        radius, angle = np.exp(-2 * np.pi * BANDWIDTHS / RATE), 2 * np.pi * CENTRES / RATE
+        radius, angle = np.exp(-2 * np.pi * BANDWIDTHS_HZ / RATE), 2 * np.pi * CENTRES_HZ / RATE
         self._bank = np.zeros((_STAGES + 2 * _ORDER, CHANNELS), f32)
         self._bank[_REAL], self._bank[_IMAGINARY] = radius * np.cos(angle), radius * np.sin(angle)
         # The input is differenced to remove DC. Undo that tilt, except below 300 Hz, where rumble lives.
-        self._bank[_GAIN] = (1 - radius) ** _ORDER / np.sin(angle / 2) * np.minimum(CENTRES / 300, 1)
+        self._bank[_GAIN] = (1 - radius) ** _ORDER / np.sin(angle / 2) * np.minimum(CENTRES_HZ / 300, 1)
         self._held = np.zeros(1, f32)  # the last sample used, then those that wait for a whole frame
 
     def process(self, x: np.ndarray, waves: np.ndarray = _NO_WAVES) -> np.ndarray:
@@ -41,7 +41,7 @@ class Ratemap:
 
 @kernel
 def _filter(x: np.ndarray, bank: np.ndarray, power: np.ndarray, waves: np.ndarray) -> None:
-    """Each channel is four equal complex one-pole filters in a row, so its envelope is the modulus."""
+    """Each channel is a cascade of four equal complex one-pole filters; its envelope is the modulus."""
     flat = bank.reshape(-1)
     for t in range(len(power)):
         for n in range(t * HOP, (t + 1) * HOP):
@@ -72,13 +72,13 @@ def ratemap(x: np.ndarray) -> np.ndarray:
 
 
 def level(power: np.ndarray) -> float:
-    """The mean power of the frames within 20 dB of the loudest: pauses do not change it."""
+    """Active speech level: the mean power of the frames within 20 dB of the loudest."""
     total = power.sum(axis=1) + SILENCE
     return float(total[total >= total.max() / 100].mean())
 
 
 def spoken(power: np.ndarray) -> slice:
-    """From the first to the last speech in a quiet recording. A click or breath apart from it is left out."""
+    """Endpoints of the speech in a quiet recording, ignoring isolated clicks and breaths."""
     total = np.convolve(power @ _TILT, np.ones(3))[1:-1] + SILENCE
     floor = min(4 * np.quantile(total, 0.1), total.max() / 10)
     heard = np.flatnonzero(total >= max(total.max() / 300, floor))
@@ -88,19 +88,19 @@ def spoken(power: np.ndarray) -> slice:
     return slice(int(speech[0][0]), int(speech[-1][-1]) + 1)
 
 
-def still(power: np.ndarray) -> bool:
+def is_stationary(power: np.ndarray) -> bool:
     """Whether it is silence or steady noise from end to end."""
     total = np.convolve(power @ _TILT, np.ones(5), "valid") + 100 * SILENCE
     return bool(total.max() < 3 * np.quantile(total, 0.1))
 
 
 def deltas(values: np.ndarray) -> np.ndarray:
-    """The slope over five frames."""
+    """Delta features: the regression slope over five frames."""
     padded = np.pad(values, ((2, 2), (0, 0)), "edge")
     return (padded[3:-1] - padded[1:-3] + 2 * (padded[4:] - padded[:-4])) / 10
 
 
 def features(power: np.ndarray, reference: float) -> np.ndarray:
-    """What the HMMs see, (frames, 2 CHANNELS): cube roots of the envelopes, then their slopes."""
+    """HMM features, (frames, 2 CHANNELS): cube roots of the envelopes, then their deltas."""
     rates = np.cbrt(np.sqrt(power / f32(reference))) + f32(1e-3)
     return np.hstack((rates, deltas(rates)))

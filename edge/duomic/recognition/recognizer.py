@@ -11,23 +11,24 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from duomic import RATE
+from duomic.dsp import samples
 from duomic.errors import DuomicError
 from duomic.recognition import ratemap, search
 from duomic.recognition.barker import viterbi_training
 from duomic.recognition.commands import METHODS, Intent, Word, from_grammar, load_commands
 from duomic.recognition.methods import Decoder, Scene
 from duomic.recognition.model import HOP, PAUSE
-from duomic.recognition.spotter import Spotter, heard
-from duomic.recognition.spotting.scorer import belief
+from duomic.recognition.spotter import Spotter, make_intent
+from duomic.recognition.spotting.scorer import word_posterior
 from duomic.storage import audio
 
 if TYPE_CHECKING:
     from duomic.separation.live.cleaner import Cleaner
 
-LONGEST = 15 * RATE  # samples taken as one utterance
-_SHORTEST = RATE // 10
-_DOUBT = 4.0  # log score a frame by which words may fit worse than a pause, and still be the answer
-_GAP = 35  # frames of quiet that part two utterances in a longer recording
+MAX_UTTERANCE_SAMPLES = 15 * RATE
+_MIN_SAMPLES = RATE // 10
+_PAUSE_MARGIN = 4.0  # nats a frame by which a sentence may score below silence and still be accepted
+_GAP_FRAMES = 35  # of quiet between two utterances in a longer recording
 
 Block = tuple[np.ndarray, np.ndarray | None]  # the voice, and the separator's background if there is one
 
@@ -55,7 +56,7 @@ class Recognition:
         from duomic.recognition.plot import draw
 
         if self.scene is None:
-            raise DuomicError(f"a plot needs a recording of {_SHORTEST / RATE} to {LONGEST // RATE} s")
+            raise DuomicError(f"a plot needs a recording of 0.1 to {MAX_UTTERANCE_SAMPLES // RATE} s")
         draw(Path(path), self.scene, self.foreground, self.words, self.method)
 
 
@@ -94,14 +95,14 @@ class Recognizer:
         self._spotter: Spotter | None = None
         self._spots = self.method == "network" and model.rejects
         if not self._spots:
-            known = (
+            noise = (
                 ratemap.ratemap(audio.read_mono(Path(background), max_seconds=600)) if background else None
             )
-            if known is not None and len(known) < 50:
+            if noise is not None and len(noise) < 50:
                 raise DuomicError(
                     f"{background} is too short: record at least half a second of the background"
                 )
-            self._decoder = Decoder(model, search.build(self._commands.grammar.arcs, model.lexicon), known)
+            self._decoder = Decoder(model, search.build(self._commands.grammar.arcs, model.lexicon), noise)
 
     def recognize(self, x: np.ndarray, rate: int = RATE) -> Recognition:
         """`x` is (n,) or (n, channels). Two or more channels are microphones: the first two are separated."""
@@ -111,13 +112,14 @@ class Recognizer:
             raise DuomicError(
                 f"the sound must be numbers shaped (samples,) or (samples, channels), not {x.shape}"
             )
-        if not audio.RATES[0] <= rate <= audio.RATES[1]:
-            raise DuomicError(f"the rate must be {audio.RATES[0]} to {audio.RATES[1]} Hz, not {rate}")
+        if not samples.RATES[0] <= rate <= samples.RATES[1]:
+            raise DuomicError(f"the rate must be {samples.RATES[0]} to {samples.RATES[1]} Hz, not {rate}")
         scale = np.float32(1 / np.iinfo(x.dtype).max if x.dtype.kind == "i" else 1)
         blocks = (
-            audio.finite(x[at : at + 65536, :2]).astype(np.float32) * scale for at in range(0, len(x), 65536)
+            samples.finite(x[at : at + 65536, :2]).astype(np.float32) * scale
+            for at in range(0, len(x), 65536)
         )
-        return self._run(audio.resampled(blocks, rate, RATE, min(x.shape[1], 2)), x.shape[1])
+        return self._run(samples.resampled(blocks, rate, RATE, min(x.shape[1], 2)), x.shape[1])
 
     def recognize_file(self, path: str | Path) -> Recognition:
         """A file of any length, in constant memory."""
@@ -133,14 +135,14 @@ class Recognizer:
     def _run(self, sound: Iterable[np.ndarray], channels: int) -> Recognition:
         blocks = _separated(self._cleaner, sound) if channels > 1 else ((x[:, 0], None) for x in sound)
         first: list[Block] = []
-        samples = 0
+        length = 0
         for block in blocks:
             first.append(block)
-            if (samples := samples + len(block[0])) > LONGEST:
+            if (length := length + len(block[0])) > MAX_UTTERANCE_SAMPLES:
                 rest = chain(first, blocks)
                 found = self._spot(rest) if self.method == "network" else self._each_utterance(rest)
                 return Recognition(tuple(found), self.method)
-        if samples < _SHORTEST:
+        if length < _MIN_SAMPLES:
             return Recognition((), self.method)
         scene = Scene(*_joined(first))
         found, foreground = (self._spot(first), None) if self._spots else self._sentence(scene, 0)
@@ -161,16 +163,18 @@ class Recognizer:
 
     def _sentence(self, scene: Scene, offset: float) -> tuple[list[Intent], np.ndarray | None]:
         """The grammar's best sentence, unless a pause fits far better."""
-        if ratemap.still(scene.power):
+        if ratemap.is_stationary(scene.power):
             return [], None
-        _, fits, path, foreground, frame = self._decoder.decode(scene, self.method)
-        if path is None or fits[:, PAUSE].sum() - path.score > _DOUBT * np.count_nonzero(path.states):
+        _, emissions, path, foreground, frame = self._decoder.decode(scene, self.method)
+        if path is None or emissions[:, PAUSE].sum() - path.score > _PAUSE_MARGIN * np.count_nonzero(
+            path.states
+        ):
             return [], foreground
         arcs, lexicon = self._commands.grammar.arcs, self._commands.model.lexicon
-        spans, posteriors = path.words(arcs), fits - viterbi_training.log_sum(fits)[:, None]
-        confidence = min(belief(posteriors[start:end], lexicon[word]) for word, start, end in spans)
+        spans, posteriors = path.words(arcs), emissions - viterbi_training.log_sum(emissions)[:, None]
+        confidence = min(word_posterior(posteriors[start:end], lexicon[word]) for word, start, end in spans)
         words = [Word(word, offset + start * frame, offset + end * frame) for word, start, end in spans]
-        return [heard([arcs[index] for index in path.arcs[:, 0]], words, confidence)], foreground
+        return [make_intent([arcs[index] for index in path.arcs[:, 0]], words, confidence)], foreground
 
 
 def recognize(
@@ -208,17 +212,17 @@ def _utterances(blocks: Iterable[Block]) -> Iterator[tuple[int, Block]]:
     at = 0
     for block in chain(blocks, [None]):
         held += [block] if block else []
-        while sum(len(voice) for voice, _ in held) > (LONGEST if block else _SHORTEST):
+        while sum(len(voice) for voice, _ in held) > (MAX_UTTERANCE_SAMPLES if block else _MIN_SAMPLES):
             voice, background = _joined(held)
-            cut = _first_pause(voice[:LONGEST])
+            cut = _first_pause(voice[:MAX_UTTERANCE_SAMPLES])
             yield at, (voice[:cut], None if background is None else background[:cut])
             held, at = [(voice[cut:], None if background is None else background[cut:])], at + cut
 
 
 def _first_pause(x: np.ndarray) -> int:
-    """The sample at which the first sound has been over for half a gap or, if it never is, the end."""
+    """The sample half a gap after the first utterance ends, or len(x) if it never does."""
     power = x[: len(x) // HOP * HOP].reshape(-1, HOP).var(axis=1)
     floor = min(max(4 * np.quantile(power, 0.1), power.max() / 1000), power.max() / 30)
-    near = maximum_filter1d(power > floor, _GAP)
+    near = maximum_filter1d(power > floor, _GAP_FRAMES)
     ends = np.flatnonzero(near[:-1] & ~near[1:]) + 1
-    return max(int(ends[0]) * HOP, _SHORTEST) if len(ends) else len(x)
+    return max(int(ends[0]) * HOP, _MIN_SAMPLES) if len(ends) else len(x)

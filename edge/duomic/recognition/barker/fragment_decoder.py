@@ -1,6 +1,6 @@
 """Barker's fragment decoder: one exact search over the words and over every labelling of the fragments.
 
-Each fragment holds a lane while it lasts, and each place in the graph has one token for every way to label
+Each fragment holds a lane while it lasts, and each node in the graph has one token for every way to label
 the lanes: bit k of a token's index says that the fragment in lane k is speech. A free lane's tokens come in
 equal pairs. They split when a fragment starts and scores the two differently, and merge when it ends and the
 better of each pair replaces both. So a frame costs the same however many fragments the scene has.
@@ -10,19 +10,21 @@ import numpy as np
 
 from duomic.kernels.jit import f32, kernel
 from duomic.recognition.barker.fragments import BACKGROUND, Fragments
-from duomic.recognition.barker.missing_data import Gaussians, add_cell, add_up, steady
+from duomic.recognition.barker.missing_data import Gaussians, add_cell, log_sum_rows, slope_usable
 from duomic.recognition.model import CHANNELS
-from duomic.recognition.search import NEVER, Graph
+from duomic.recognition.search import LOG_ZERO, Graph
 
-_STRAY = 0.25  # the chance that a cell in no fragment is speech
-_DOUBT = 0.4  # a background fragment's unsure cells are more likely some other background than speech
+_UNGROUPED_SPEECH = 0.25  # P(speech) for a cell in no fragment
+_UNRELIABLE_SPEECH = 0.4  # P(speech) for a cell that does not belong with its background fragment
 
 
 def mask(fragments: Fragments, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The soft mask and the usable slopes, (frames, CHANNELS), when the `labels` that are true are speech."""
     speech = np.append(labels, False)[fragments.cells]
-    soft = np.where(speech, fragments.sureness, (1 - fragments.sureness) * f32(_DOUBT))
-    return np.where(fragments.cells == BACKGROUND, f32(_STRAY), soft), steady(fragments.cells) & speech
+    soft = np.where(speech, fragments.reliability, (1 - fragments.reliability) * f32(_UNRELIABLE_SPEECH))
+    return np.where(fragments.cells == BACKGROUND, f32(_UNGROUPED_SPEECH), soft), slope_usable(
+        fragments.cells
+    ) & speech
 
 
 def decode(
@@ -34,10 +36,10 @@ def decode(
     as_speech, slopes = mask(fragments, np.ones(count, bool))
     as_background, _ = mask(fragments, np.zeros(count, bool))
     lanes = np.append(spans[:, 2], np.int32(BACKGROUND))[fragments.cells]
-    scores = np.full((graph.places, width), NEVER)
+    scores = np.full((graph.nodes, width), LOG_ZERO)
     links = np.zeros(scores.shape, np.int32)  # each token's labelling of the fragments that have ended
     scores[len(graph.state)] = 0
-    _settle(graph.edges, scores, links)
+    _propagate(graph.edges, scores, links)
 
     done = 0
     merges: list[tuple[int, np.ndarray]] = []
@@ -61,8 +63,8 @@ def decode(
 def _merge(scores: np.ndarray, links: np.ndarray, bit: int, odds: f32, known: int) -> np.ndarray:
     """Decide a lane for every token. Returns, for each new link, twice its old link plus the label."""
     renamed, origins, count = np.full(2 * known, -1, np.int32), np.empty(2 * known, np.int32), 0
-    for place in range(len(scores)):
-        score, link = scores[place], links[place]
+    for node in range(len(scores)):
+        score, link = scores[node], links[node]
         for i in range(len(score)):
             if not i & bit:
                 speech = score[i + bit] + odds > score[i]
@@ -84,7 +86,7 @@ def _keep_better(scores: np.ndarray, links: np.ndarray, target: int, source: int
 
 
 @kernel
-def _settle(edges: np.ndarray, scores: np.ndarray, links: np.ndarray) -> None:
+def _propagate(edges: np.ndarray, scores: np.ndarray, links: np.ndarray) -> None:
     for e in range(len(edges)):
         _keep_better(scores, links, edges[e, 1], edges[e, 0])
 
@@ -93,7 +95,7 @@ def _settle(edges: np.ndarray, scores: np.ndarray, links: np.ndarray) -> None:
 def _advance(
     model: Gaussians,
     state: np.ndarray,
-    before: np.ndarray,
+    predecessor: np.ndarray,
     edges: np.ndarray,
     scores: np.ndarray,
     links: np.ndarray,
@@ -105,7 +107,7 @@ def _advance(
 ) -> None:
     (components, states), width = model.log_weights.shape, scores.shape[1]
     count, depth = components * states, int(np.log2(width) + 0.5)
-    logs, fits = np.empty((width, count), f32), np.empty((width, states), f32)
+    logs, emissions = np.empty((width, count), f32), np.empty((width, states), f32)
     speech, masked = np.empty((depth, count), f32), np.empty((depth + 1, count), f32)
     for t in range(len(x)):
         speech[:], masked[:], used = 0, 0, 0  # the last row of `masked` is for cells in no fragment
@@ -124,10 +126,10 @@ def _advance(
                         new[g] = old[g] + (gained[g] - lost[g])
         for i in range(width):
             if not i & ~used:
-                add_up(logs[i].reshape(components, states), fits[i])
+                log_sum_rows(logs[i].reshape(components, states), emissions[i])
         for s in range(len(state) - 1, -1, -1):
-            _keep_better(scores, links, s, before[s])
+            _keep_better(scores, links, s, predecessor[s])
             for i in range(width):
-                scores[s, i] += fits[i & used, state[s]]
-        scores[len(state) :] = NEVER
-        _settle(edges, scores, links)
+                scores[s, i] += emissions[i & used, state[s]]
+        scores[len(state) :] = LOG_ZERO
+        _propagate(edges, scores, links)

@@ -9,17 +9,17 @@ from duomic.kernels.jit import f32, kernel
 from duomic.recognition.barker import pitch
 from duomic.recognition.model import CHANNELS
 
-MOST_ACTIVE = 6  # fragments in any one frame: the decoder holds 2 ** this many labellings
+MAX_ACTIVE = 6  # fragments in any one frame: the decoder holds 2 ** this many labellings
 BACKGROUND = -1  # cells in no fragment
-_LONGEST = 12  # frames: a longer fragment may well have passed from one talker to another
-_SADDLE = 0.75  # two hills of energy are one fragment if the pass between them is this high
-_LEAST_CELLS = 12
-_INHARMONIC = 0.8  # the sureness of a cell with no pitch
+_MAX_FRAMES = 12  # a longer fragment is likely to span two talkers
+_SADDLE = 0.75  # two energy peaks merge if the saddle between them is this share of the lower
+_MIN_CELLS = 12
+_INHARMONIC = 0.8  # the reliability of a cell with no pitch
 
 
 class Fragments(NamedTuple):
     cells: np.ndarray  # (frames, CHANNELS): each cell's fragment, or BACKGROUND
-    sureness: np.ndarray  # (frames, CHANNELS): the chance that a cell has the source of its fragment
+    reliability: np.ndarray  # (frames, CHANNELS): P(a cell has its fragment's source)
     spans: np.ndarray  # (fragments, 3): first frame, the frame after the last, and a lane free all that time
     harmonic: np.ndarray  # (fragments,)
 
@@ -41,7 +41,7 @@ def find(power: np.ndarray, waves: np.ndarray, background: np.ndarray) -> Fragme
         frames = track.start + np.arange(len(track.periods))
         agreement = pitch.agreement(correlations, frames, np.array(track.periods))
         won = (agreement > fit[frames]) & audible[frames]
-        pieces = np.arange(len(frames)) * -(-len(frames) // _LONGEST) // len(frames)
+        pieces = np.arange(len(frames)) * -(-len(frames) // _MAX_FRAMES) // len(frames)
         cells[frames] = np.where(won, count + pieces[:, None], cells[frames])
         fit[frames] = np.where(won, agreement, fit[frames])
         count += pieces[-1] + 1
@@ -49,14 +49,14 @@ def find(power: np.ndarray, waves: np.ndarray, background: np.ndarray) -> Fragme
     smooth = ndimage.uniform_filter(height, 3) * (audible & ~pitched)
     hills = _watershed(smooth, np.argsort(-smooth, axis=None, kind="stable"))
     cells = np.where(hills >= 0, count + hills, cells)
-    sureness = np.where(pitched, 0.5 + 0.5 * (fit - pitch.PERIODIC) / (1 - pitch.PERIODIC), _INHARMONIC)
-    cells, spans, kept = place(cells, height)
-    return Fragments(cells, np.minimum(sureness, 1).astype(f32), spans, kept < count)
+    reliability = np.where(pitched, 0.5 + 0.5 * (fit - pitch.PERIODIC) / (1 - pitch.PERIODIC), _INHARMONIC)
+    cells, spans, kept = assign_lanes(cells, height)
+    return Fragments(cells, np.minimum(reliability, 1).astype(f32), spans, kept < count)
 
 
 @kernel
 def _watershed(height: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Flood from the top down. A cell above 0 gets the flat index of its summit; the rest get -1."""
+    """Flood from the peaks down. A cell above 0 gets the flat index of its peak; the rest get -1."""
     flat = height.reshape(-1)
     parent = np.full(len(flat), -1, np.int32)
     for cell in order:
@@ -70,15 +70,17 @@ def _watershed(height: np.ndarray, order: np.ndarray) -> np.ndarray:
             while parent[near] != near:
                 near = parent[near]
             low, high = (mine, near) if flat[near] >= flat[mine] else (near, mine)
-            if flat[cell] >= _SADDLE * flat[low] and (low == cell or abs(low - high) < _LONGEST * CHANNELS):
+            if flat[cell] >= _SADDLE * flat[low] and (
+                low == cell or abs(low - high) < _MAX_FRAMES * CHANNELS
+            ):
                 parent[low] = mine = high
-    for cell in order:  # summits come before their slopes
+    for cell in order:  # peaks come before their slopes
         if parent[cell] >= 0:
             parent[cell] = parent[parent[cell]]
     return parent.reshape(height.shape)
 
 
-def place(cells: np.ndarray, height: np.ndarray, lanes: int = MOST_ACTIVE) -> tuple[np.ndarray, ...]:
+def assign_lanes(cells: np.ndarray, height: np.ndarray, lanes: int = MAX_ACTIVE) -> tuple[np.ndarray, ...]:
     """Give lanes to the strongest patches first. One that finds none free goes to the background.
 
     Returns the cells renumbered, the fragments' spans, and each fragment's old number.
@@ -91,7 +93,7 @@ def place(cells: np.ndarray, height: np.ndarray, lanes: int = MOST_ACTIVE) -> tu
     spans: list[tuple[int, int, int]] = []
     for patch in np.argsort(-strength):
         frames = boxes[patch][0]
-        if names[patch] == BACKGROUND or sizes[patch] < _LEAST_CELLS:
+        if names[patch] == BACKGROUND or sizes[patch] < _MIN_CELLS:
             continue
         if len(free := np.flatnonzero(~busy[frames].any(axis=0))):
             busy[frames, free[0]], numbers[patch] = True, len(spans)

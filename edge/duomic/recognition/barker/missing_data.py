@@ -1,11 +1,11 @@
 """Missing-data scores: how well each HMM state explains a frame when something may be masking the speech.
 
-Barker's integral of p(x|q) p(x|y,s) / p(x) falls apart into one factor for each cell and Gaussian:
+Barker's integral of p(x|q) p(x|y,s) / p(x) factorises into one term for each cell and Gaussian:
 
     speech:  A = N(y; mu, sigma)
     masked:  B = ALPHA * P(0 < x < y) / y
 
-The 1 / y is the speech-prior term: what 1 / p(x) leaves when x is uniform beforehand. It makes B a density
+The 1 / y is the speech-prior term: what 1 / p(x) leaves when x is uniform a priori. It makes B a density
 like A, so that scores under different masks can be compared. A soft mask w gives w A + (1 - w) B.
 A slope counts only where all its cells are speech; otherwise it has its prior density.
 """
@@ -18,9 +18,9 @@ from duomic.kernels import simd
 from duomic.kernels.jit import f32, inlined, kernel
 from duomic.recognition.model import CHANNELS, Mixtures
 
-ALPHA = 0.9  # below 1, a cell is sooner taken for speech
+ALPHA = 0.9  # below 1, a cell is more readily labelled speech
 OUTLIER = 2e-3  # the least density of a cell, so that a few wrongly labelled ones cannot veto a state
-_SLOPE_WEIGHT = 0.5  # slopes repeat some of what the rates say
+_SLOPE_WEIGHT = 0.5  # deltas are partly redundant with the rates
 _ROOT_TAU = float(np.sqrt(2 * np.pi))
 
 
@@ -28,7 +28,7 @@ class Gaussians(NamedTuple):
     """Mixtures laid out for the kernels: components and states along one axis."""
 
     means: np.ndarray  # (2 CHANNELS, Gaussians)
-    sharpness: np.ndarray  # 1 / sigma
+    inverse_sigma: np.ndarray  # 1 / sigma
     below_zero: np.ndarray  # (CHANNELS, Gaussians): P(x < 0)
     log_weights: np.ndarray  # (components, states)
     slope_prior: np.ndarray  # (CHANNELS,): the scale of a Laplacian over the slopes of any speech
@@ -62,24 +62,28 @@ def _below(z: np.ndarray) -> np.ndarray:
 @kernel
 def add_cell(model: Gaussians, x: np.ndarray, c: int, w: f32, slope: bool, total: np.ndarray) -> None:
     """Add to `total`, (Gaussians,), the log score of channel c of the frame x under the soft mask w."""
-    y, means, sharpness, below_zero = x[c], model.means[c], model.sharpness[c], model.below_zero[c]
+    y, means, inverse_sigma, below_zero = x[c], model.means[c], model.inverse_sigma[c], model.below_zero[c]
     masked = (f32(1) - w) * f32(ALPHA) / y
     for g in range(len(total)):
-        density, below = _normal((y - means[g]) * sharpness[g])
+        density, below = _normal((y - means[g]) * inverse_sigma[g])
         total[g] += simd.log(
-            w * density * sharpness[g] + masked * max(below - below_zero[g], f32(0)) + f32(OUTLIER)
+            w * density * inverse_sigma[g] + masked * max(below - below_zero[g], f32(0)) + f32(OUTLIER)
         )
     if slope and w > f32(0.5):
-        y, means, sharpness = x[CHANNELS + c], model.means[CHANNELS + c], model.sharpness[CHANNELS + c]
+        y, means, inverse_sigma = (
+            x[CHANNELS + c],
+            model.means[CHANNELS + c],
+            model.inverse_sigma[CHANNELS + c],
+        )
         inverse_prior = f32(2) * model.slope_prior[c] * simd.exp(min(abs(y) / model.slope_prior[c], f32(5)))
         for g in range(len(total)):
-            z = (y - means[g]) * sharpness[g]
-            ratio = simd.exp(f32(-0.5) * z * z) * sharpness[g] * inverse_prior * f32(1 / _ROOT_TAU)
+            z = (y - means[g]) * inverse_sigma[g]
+            ratio = simd.exp(f32(-0.5) * z * z) * inverse_sigma[g] * inverse_prior * f32(1 / _ROOT_TAU)
             total[g] += f32(_SLOPE_WEIGHT) * simd.log(w * ratio + f32(1.02) - w)
 
 
 @kernel
-def add_up(logs: np.ndarray, out: np.ndarray) -> None:
+def log_sum_rows(logs: np.ndarray, out: np.ndarray) -> None:
     """out = log of the sum of exp(logs) over the first axis: (terms, n) to (n,)."""
     total = np.zeros(len(out), f32)
     for i in range(len(out)):
@@ -94,33 +98,33 @@ def add_up(logs: np.ndarray, out: np.ndarray) -> None:
         out[i] += simd.log(total[i])
 
 
-def steady(labels: np.ndarray) -> np.ndarray:
-    """Cells with the same label as the frames on either side, whose slope therefore means something."""
+def slope_usable(labels: np.ndarray) -> np.ndarray:
+    """Cells labelled like the frames on either side, so that their delta is from one source."""
     padded = np.pad(labels, ((1, 1), (0, 0)), "edge")
     return (padded[:-2] == labels) & (padded[2:] == labels)
 
 
 @kernel
-def masked_fits(model: Gaussians, x: np.ndarray, mask: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+def masked_emissions(model: Gaussians, x: np.ndarray, mask: np.ndarray, slopes: np.ndarray) -> np.ndarray:
     """Log scores, (frames, states), of features x. `mask` and `slopes` are (frames, CHANNELS)."""
-    fits = np.empty((len(x), model.log_weights.shape[1]), f32)
+    emissions = np.empty((len(x), model.log_weights.shape[1]), f32)
     for t in range(len(x)):
         total = model.log_weights.copy()
         for c in range(CHANNELS):
             add_cell(model, x[t], c, mask[t, c], slopes[t, c], total.reshape(-1))
-        add_up(total, fits[t])
-    return fits
+        log_sum_rows(total, emissions[t])
+    return emissions
 
 
 @kernel
-def combined_fits(model: Gaussians, background: Gaussians, x: np.ndarray) -> np.ndarray:
+def combined_emissions(model: Gaussians, background: Gaussians, x: np.ndarray) -> np.ndarray:
     """Model combination: log of p(y | q) summed over the background's states, (frames, states).
 
     The louder source takes each cell: the density is p_speech P(other < y) + p_other P(speech < y).
     """
     (components, states), kinds = model.log_weights.shape, background.log_weights.size
     count = components * states
-    fits, total = np.empty((len(x), states), f32), np.empty((kinds, count), f32)
+    emissions, total = np.empty((len(x), states), f32), np.empty((kinds, count), f32)
     product, density, below = np.empty((kinds, count), f32), np.empty(count, f32), np.empty(count, f32)
     weights, other_weights = model.log_weights.reshape(-1), background.log_weights.reshape(-1)
     for t in range(len(x)):
@@ -128,18 +132,18 @@ def combined_fits(model: Gaussians, background: Gaussians, x: np.ndarray) -> np.
             for g in range(count):
                 total[k, g], product[k, g] = weights[g] + other_weights[k], f32(1)
         for c in range(CHANNELS):
-            y, means, sharpness = x[t, c], model.means[c], model.sharpness[c]
+            y, means, inverse_sigma = x[t, c], model.means[c], model.inverse_sigma[c]
             for g in range(count):
-                height, below[g] = _normal((y - means[g]) * sharpness[g])
-                density[g] = height * sharpness[g]
+                height, below[g] = _normal((y - means[g]) * inverse_sigma[g])
+                density[g] = height * inverse_sigma[g]
             for k in range(kinds):
-                height, other_below = _normal((y - background.means[c, k]) * background.sharpness[c, k])
-                other = height * background.sharpness[c, k]
+                height, other_below = _normal((y - background.means[c, k]) * background.inverse_sigma[c, k])
+                other = height * background.inverse_sigma[c, k]
                 for g in range(count):
                     product[k, g] *= density[g] * other_below + other * below[g] + f32(OUTLIER)
                 if c % 8 == 7:  # a longer product could leave float32's range
                     for g in range(count):
                         total[k, g] += simd.log(product[k, g])
                         product[k, g] = f32(1)
-        add_up(total.reshape(-1, states), fits[t])
-    return fits
+        log_sum_rows(total.reshape(-1, states), emissions[t])
+    return emissions

@@ -6,16 +6,18 @@ import numpy as np
 
 from duomic.kernels.jit import f32, kernel
 from duomic.recognition.model import CHANNELS, HOP
-from duomic.recognition.ratemap import CENTRES
+from duomic.recognition.ratemap import CENTRES_HZ
 
 # The correlogram runs at half the sample rate; periods are in its samples.
 _HOP, _WINDOW = HOP // 2, 240
-SHORTEST, LONGEST = 20, 118  # 400 and 68 Hz
+MIN_LAG, MAX_LAG = 20, 118  # 400 and 68 Hz
 PERIODIC = 0.55  # the correlation at which a cell follows a period
-_FINE = int(np.searchsorted(CENTRES, 1100))  # higher channels carry the pitch in their envelope
+_RESOLVED_CHANNELS = int(
+    np.searchsorted(CENTRES_HZ, 1100)
+)  # higher channels carry the pitch in their envelope
 _GLIDE = 0.08  # the most that a period changes from one frame to the next, as a fraction
 _CROSSING = 0.04  # two tracks this close could swap, so both end
-_LEAST_FRAMES = 3
+_MIN_FRAMES = 3
 
 
 class Track(NamedTuple):
@@ -24,10 +26,10 @@ class Track(NamedTuple):
 
 
 def correlogram(waves: np.ndarray) -> np.ndarray:
-    """Normalised autocorrelation, (frames, LONGEST + 2, CHANNELS), of the filter outputs, (n, CHANNELS)."""
+    """Normalised autocorrelation, (frames, MAX_LAG + 2, CHANNELS), of the filter outputs, (n, CHANNELS)."""
     frames = len(waves) // HOP
-    lead = (_WINDOW + LONGEST - _HOP) // 2
-    signal = np.zeros((frames * _HOP + _WINDOW + 2 * LONGEST, CHANNELS), f32)
+    lead = (_WINDOW + MAX_LAG - _HOP) // 2
+    signal = np.zeros((frames * _HOP + _WINDOW + 2 * MAX_LAG, CHANNELS), f32)
     _hair_cells(waves, signal[lead:])
     return _correlate(signal, frames)
 
@@ -41,13 +43,13 @@ def _hair_cells(waves: np.ndarray, out: np.ndarray) -> None:
             once[c] += f32(0.25) * (abs(waves[n, c]) - once[c])
             twice[c] += f32(0.25) * (once[c] - twice[c])
             mean[c] += f32(0.025) * (twice[c] - mean[c])
-            out[n // 2, c] = (waves[n, c] if c < _FINE else twice[c] - mean[c]) + f32(1e-12)
+            out[n // 2, c] = (waves[n, c] if c < _RESOLVED_CHANNELS else twice[c] - mean[c]) + f32(1e-12)
 
 
 @kernel
 def _correlate(signal: np.ndarray, frames: int) -> np.ndarray:
     """A window is three hops, so each hop's products are summed once and used three times."""
-    lags, parts = LONGEST + 2, _WINDOW // _HOP
+    lags, parts = MAX_LAG + 2, _WINDOW // _HOP
     energy = np.zeros((len(signal) + 1, CHANNELS))
     for n in range(len(signal)):
         for c in range(CHANNELS):
@@ -55,7 +57,7 @@ def _correlate(signal: np.ndarray, frames: int) -> np.ndarray:
     flat, products = signal.reshape(-1), np.empty(_HOP * CHANNELS, f32)
     out = np.zeros((frames + parts - 1, lags, CHANNELS), f32)
     for t in range(len(out)):
-        for lag in range(SHORTEST - 1, lags):
+        for lag in range(MIN_LAG - 1, lags):
             at = (t * _HOP + (lags - lag) // 2) * CHANNELS  # centred, whatever the lag
             early, late, total = flat[at:], flat[at + lag * CHANNELS :], out[t, lag]
             for i in range(len(products)):
@@ -64,7 +66,7 @@ def _correlate(signal: np.ndarray, frames: int) -> np.ndarray:
                 for c in range(CHANNELS):
                     total[c] += products[n * CHANNELS + c]
     for t in range(frames):
-        for lag in range(SHORTEST - 1, lags):
+        for lag in range(MIN_LAG - 1, lags):
             a = t * _HOP + (lags - lag) // 2
             for c in range(CHANNELS):
                 both = (
@@ -81,15 +83,15 @@ def candidates(correlations: np.ndarray, weights: np.ndarray) -> np.ndarray:
     `weights`, (frames, CHANNELS), say how much each cell matters.
     """
     frames, periods = np.arange(len(weights)), np.zeros((len(weights), 2), int)
-    # Multiples of a period fit as well as it does, so longer ones pay a little.
-    preference = 1 - 0.12 * np.arange(correlations.shape[1], dtype=f32) / LONGEST
-    fitting = np.maximum(correlations, 0)
-    fitting *= fitting
+    # Multiples of a period fit as well as it does, so longer lags are penalised.
+    preference = 1 - 0.12 * np.arange(correlations.shape[1], dtype=f32) / MAX_LAG
+    squared = np.maximum(correlations, 0)
+    squared *= squared
     least = 0.08 * weights.sum(axis=1)
     for rank in range(2):
-        summary = (fitting @ weights[..., None])[..., 0]
+        summary = (squared @ weights[..., None])[..., 0]
         peaks = (summary[:, 1:-1] > summary[:, :-2]) & (summary[:, 1:-1] >= summary[:, 2:])
-        best = SHORTEST + ((summary * preference)[:, 1:-1] * peaks)[:, SHORTEST - 1 :].argmax(axis=1)
+        best = MIN_LAG + ((summary * preference)[:, 1:-1] * peaks)[:, MIN_LAG - 1 :].argmax(axis=1)
         explained = agreement(correlations, frames, best) > PERIODIC
         found = ((weights * explained).sum(axis=1) > least) & ((explained & (weights > 0)).sum(axis=1) >= 3)
         periods[:, rank] = best * found
@@ -111,19 +113,19 @@ def tracks(periods: np.ndarray) -> list[Track]:
     found: list[Track] = []
     live: list[Track] = []
     for t, frame in enumerate(periods.tolist()):
-        if len(live) == 2 and _apart(live[0].periods[-1], live[1].periods[-1]) < _CROSSING:
+        if len(live) == 2 and _distance(live[0].periods[-1], live[1].periods[-1]) < _CROSSING:
             live = []
         waiting, live = live, []
         for period in filter(None, frame):
-            track = min(waiting, key=lambda track: _apart(track.periods[-1], period), default=None)
-            if track and _apart(track.periods[-1], period) < _GLIDE:
+            track = min(waiting, key=lambda track: _distance(track.periods[-1], period), default=None)
+            if track and _distance(track.periods[-1], period) < _GLIDE:
                 waiting.remove(track)
             else:
                 found.append(track := Track(t, []))
             track.periods.append(period)
             live.append(track)
-    return [track for track in found if len(track.periods) >= _LEAST_FRAMES]
+    return [track for track in found if len(track.periods) >= _MIN_FRAMES]
 
 
-def _apart(a: int, b: int) -> float:
+def _distance(a: int, b: int) -> float:
     return abs(a - b) / max(a, b)

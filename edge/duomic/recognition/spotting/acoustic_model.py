@@ -6,22 +6,22 @@ import numpy as np
 
 from duomic.kernels import simd
 from duomic.kernels.jit import f32, kernel
-from duomic.recognition.model import CHANNELS, FRAME, TAPS, Weights
+from duomic.recognition.model import CHANNELS, FRAME_S, TAPS, NetworkWeights
 from duomic.recognition.ratemap import SILENCE
 
 STRIDE = 2  # ratemap frames in a step
-STEP = STRIDE * FRAME  # seconds
+STEP_S = STRIDE * FRAME_S
 # The network sees log(power / peak + RANGE) / 4 + 2, so the recording's level does not matter.
 RANGE = 1e-6
-PEAK_DECAY = 10 ** (-1.2 * FRAME)  # 12 dB a second
+PEAK_DECAY = 10 ** (-1.2 * FRAME_S)  # 12 dB a second
 
 
-class Network:
+class AcousticModel:
     """Streams ratemap frames into raw outputs, which describe the step `delay` steps earlier."""
 
-    def __init__(self, weights: Weights) -> None:
+    def __init__(self, weights: NetworkWeights) -> None:
         self._weights = _arranged(weights)
-        blocks, _, width = weights.filters.shape
+        blocks, _, width = weights.depthwise.shape
         self.delay = int(weights.timing[:, 1].sum())
         self._history = np.zeros((blocks, TAPS * weights.timing[:, 0].max(), width), f32)
         self._recent = np.zeros(STRIDE * CHANNELS + 1, f32)  # the last step's inputs, then the peak
@@ -35,14 +35,16 @@ class Network:
 
 
 @lru_cache(maxsize=2)
-def _arranged(weights: Weights) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    first, mixes, last = map(simd.panels, (weights.first, weights.mixes, weights.last))
-    return first, weights.filters, mixes, last, weights.timing
+def _arranged(weights: NetworkWeights) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    input_layer, pointwise, output_layer = map(
+        simd.panels, (weights.input_layer, weights.pointwise, weights.output_layer)
+    )
+    return input_layer, weights.depthwise, pointwise, output_layer, weights.timing
 
 
-def outputs(weights: Weights, power: np.ndarray) -> np.ndarray:
+def outputs(weights: NetworkWeights, power: np.ndarray) -> np.ndarray:
     """A whole recording's outputs, with the delay taken out."""
-    network, steps = Network(weights), len(power) // STRIDE
+    network, steps = AcousticModel(weights), len(power) // STRIDE
     padded = np.pad(power[: steps * STRIDE], ((0, network.delay * STRIDE), (0, 0)))
     return network.process(padded)[network.delay :]
 
@@ -50,10 +52,10 @@ def outputs(weights: Weights, power: np.ndarray) -> np.ndarray:
 @kernel
 def _forward(
     power: np.ndarray,
-    first: np.ndarray,
-    filters: np.ndarray,
-    mixes: np.ndarray,
-    last: np.ndarray,
+    input_layer: np.ndarray,
+    depthwise: np.ndarray,
+    pointwise: np.ndarray,
+    output_layer: np.ndarray,
     timing: np.ndarray,
     history: np.ndarray,
     recent: np.ndarray,
@@ -75,8 +77,8 @@ def _forward(
         recent[i] = inputs[steps, i]
 
     h, x, y = np.empty((steps, width), f32), np.empty((steps, width), f32), np.empty((steps, width), f32)
-    simd.dense(inputs, first, h)
-    for block in range(blocks):  # h = h, delayed, + relu(mix(each unit of h filtered over time))
+    simd.dense(inputs, input_layer, h)
+    for block in range(blocks):  # h = h, delayed, + relu(pointwise(depthwise(h)))
         dilation, ahead = timing[block, 0], timing[block, 1]
         for t in range(steps):
             now = history[block, (done + t) % ring]
@@ -85,17 +87,17 @@ def _forward(
             for tap in range(TAPS):
                 past, gains = (
                     history[block, (done + t - (TAPS - 1 - tap) * dilation) % ring],
-                    filters[block, tap],
+                    depthwise[block, tap],
                 )
                 for i in range(width):
                     x[t, i] += gains[i] * past[i]
             delayed = history[block, (done + t - ahead) % ring]
             for i in range(width):
                 h[t, i] = delayed[i]
-        simd.dense(x, mixes[block], y)
+        simd.dense(x, pointwise[block], y)
         for t in range(steps):
             for i in range(width):
                 h[t, i] += max(y[t, i], f32(0))
-    out = np.empty((steps, len(last) * simd.LANES), f32)
-    simd.dense(h, last, out)
+    out = np.empty((steps, len(output_layer) * simd.LANES), f32)
+    simd.dense(h, output_layer, out)
     return out

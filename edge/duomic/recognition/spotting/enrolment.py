@@ -1,4 +1,4 @@
-"""A phrase's HMM from a few recordings: each state is a mean of the network's embeddings of speech sounds."""
+"""A phrase's HMM from a few recordings: each state is a mean of the network's phonetic embeddings."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,13 @@ from duomic import RATE
 from duomic.errors import DuomicError
 from duomic.recognition import ratemap, search
 from duomic.recognition.barker import viterbi_training
-from duomic.recognition.model import EMBEDDING, PAUSE, CommandModel, numbered
+from duomic.recognition.model import EMBEDDING, PAUSE, CommandModel, allocate_states
 from duomic.recognition.phrases import FRAMES
 from duomic.recognition.spotting import acoustic_model
 
-_AROUND = 30  # frames kept on each side of the speech
+_MARGIN_FRAMES = 30  # kept on each side of the speech
 _STEPS_PER_STATE = 2
-_ODD = 0.5  # likeness
+_OUTLIER_COSINE = 0.5
 
 
 def take(x: np.ndarray) -> np.ndarray:
@@ -24,10 +24,10 @@ def take(x: np.ndarray) -> np.ndarray:
     if total.max() < 1e4 * ratemap.SILENCE or total.max() < 10 * np.quantile(total, 0.05):
         raise DuomicError("holds no speech that stands out: record the phrase in a quiet room")
     spoken = ratemap.spoken(power)
-    if not FRAMES[0] <= spoken.stop - spoken.start <= FRAMES[1] - 2 * _AROUND:
+    if not FRAMES[0] <= spoken.stop - spoken.start <= FRAMES[1] - 2 * _MARGIN_FRAMES:
         seconds = (spoken.stop - spoken.start) / 100
         raise DuomicError(f"has {seconds:.1f} s of speech: say the phrase once in each file, in 0.1 to 4 s")
-    return power[max(spoken.start - _AROUND, 0) : spoken.stop + _AROUND]
+    return power[max(spoken.start - _MARGIN_FRAMES, 0) : spoken.stop + _MARGIN_FRAMES]
 
 
 def embeddings(model: CommandModel, power: np.ndarray) -> np.ndarray:
@@ -39,10 +39,9 @@ def embeddings(model: CommandModel, power: np.ndarray) -> np.ndarray:
     steps = np.arange(
         spoken.start // acoustic_model.STRIDE, min(-(-spoken.stop // acoustic_model.STRIDE), len(out))
     )
-    heard = steps[
-        (classes[:, PAUSE] - viterbi_training.log_sum(classes))[steps] < np.log(0.5)
-    ]  # not an echo's tail
-    steps = np.arange(heard[0], heard[-1] + 1) if len(heard) > len(steps) / 3 else steps
+    pause = classes[:, PAUSE] - viterbi_training.log_sum(classes)
+    speech = steps[pause[steps] < np.log(0.5)]  # trims the reverberation
+    steps = np.arange(speech[0], speech[-1] + 1) if len(speech) > len(steps) / 3 else steps
     return _unit(vectors[steps])
 
 
@@ -50,33 +49,33 @@ def states(takes: Sequence[np.ndarray]) -> np.ndarray:
     """Viterbi training on the takes' embeddings. Returns unit vectors, (states, EMBEDDING)."""
     lengths = [len(vectors) for vectors in takes]
     count = max(min(round(np.median(lengths) / _STEPS_PER_STATE), min(lengths)), 1)
-    lexicon = numbered({"phrase": count})
-    graph, everything = search.build(search.chain(["phrase"]), lexicon), np.concatenate(takes)
-    labels = [viterbi_training.stretched(lexicon["phrase"], length) for length in lengths]
+    lexicon = allocate_states({"phrase": count})
+    graph, stacked = search.build(search.chain(["phrase"]), lexicon), np.concatenate(takes)
+    labels = [viterbi_training.uniform_alignment(lexicon["phrase"], length) for length in lengths]
     for _ in range(5):
-        means = _unit(np.eye(count + 1, dtype=np.float32)[np.concatenate(labels)].T @ everything)
-        fits = (np.c_[np.full(len(vectors), -1e3), vectors @ means[1:].T] for vectors in takes)
-        labels = [path.states for fit in fits if (path := search.viterbi(graph, fit))]
+        means = _unit(np.eye(count + 1, dtype=np.float32)[np.concatenate(labels)].T @ stacked)
+        emissions = (np.c_[np.full(len(vectors), -1e3), vectors @ means[1:].T] for vectors in takes)
+        labels = [path.states for fit in emissions if (path := search.viterbi(graph, fit))]
     return means[1:]
 
 
-def likeness(vectors: np.ndarray, means: np.ndarray) -> float:
+def similarity(vectors: np.ndarray, means: np.ndarray) -> float:
     """The mean cosine between a take's embeddings and a phrase's states, at their best alignment."""
     vectors = vectors.repeat(-(-len(means) // len(vectors)), axis=0)
-    graph = search.build(search.chain(["phrase"]), numbered({"phrase": len(means)}))
+    graph = search.build(search.chain(["phrase"]), allocate_states({"phrase": len(means)}))
     path = search.viterbi(graph, np.c_[np.full(len(vectors), -1e3), vectors @ means.T])
     return path.score / len(vectors) if path else 0.0
 
 
 def agreement(takes: Sequence[np.ndarray]) -> list[float]:
-    """The likeness of each take's embeddings to the phrase that the others make."""
-    return [likeness(one, states([*takes[:i], *takes[i + 1 :]])) for i, one in enumerate(takes)]
+    """Leave-one-out similarity of each take's embeddings to the rest."""
+    return [similarity(one, states([*takes[:i], *takes[i + 1 :]])) for i, one in enumerate(takes)]
 
 
-def odd_takes(model: CommandModel, takes: Sequence[np.ndarray]) -> list[int]:
-    """Those that do not sound like the others."""
-    heard = [embeddings(model, power) for power in takes]
-    return [i for i, alike in enumerate(agreement(heard)) if alike < _ODD]
+def outliers(model: CommandModel, takes: Sequence[np.ndarray]) -> list[int]:
+    """Indices of the takes that do not match the others."""
+    embedded = [embeddings(model, power) for power in takes]
+    return [i for i, cosine in enumerate(agreement(embedded)) if cosine < _OUTLIER_COSINE]
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

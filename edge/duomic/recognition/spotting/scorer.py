@@ -9,67 +9,74 @@ from duomic.recognition.model import EMBEDDING, PAUSE
 from duomic.recognition.spotting import enrolment
 
 # A phrase may start at any step with a score of 0, so scores are set to be positive where a state fits.
-_BONUS = 2.8  # added to a log posterior in speech: a state gains when it is likelier than 6%
-_WORST = -6.0
-_PAUSE_BEST, _PAUSE_WORST = -0.35, -2.0  # the first lets a wake word wait for about two seconds
-_NEUTRAL, _SLOPE = 0.37, 7.0  # an enrolled state scores slope * (cosine - neutral)
-# An enrolled phrase has a confidence of a half at a mean cosine of _ALIKE + _SHORT / its states: a short
-# one is matched by chance more easily.
-_ALIKE, _SHORT, _DOUBT = 0.52, 0.9, 0.04
-# Takes that agree better than different people's do are one person's, whose other words come closer too.
-_STRANGERS, _STRICTER = 0.8, 0.7
+_SPEECH_BONUS = 2.8  # added to a log posterior in speech: a state gains when it is likelier than 6%
+_SCORE_FLOOR = -6.0
+_PAUSE_CEILING, _PAUSE_FLOOR = -0.35, -2.0  # the first lets a wake word wait for about two seconds
+_NEUTRAL_COSINE, _SLOPE = 0.37, 7.0  # an enrolled state scores slope * (cosine - neutral)
+# An enrolled phrase's confidence is 0.5 at a mean cosine of base + penalty / states: short ones match by
+# chance more easily.
+_BASE_COSINE, _SHORT_PENALTY, _COSINE_SCALE = 0.52, 0.9, 0.04
+# Takes that agree better than this are one speaker's, whose other words also score higher: be stricter.
+_CROSS_SPEAKER_COSINE, _SAME_SPEAKER_SLOPE = 0.8, 0.7
 
 
 class Scorer:
-    """Columns: the model's states, the enrolled states, their bare cosines, and the chance of any speech."""
+    """Columns: the model's states, the enrolled states, their raw cosines, and P(speech)."""
 
     def __init__(self, commands: Commands) -> None:
         model = commands.model
         self.lexicon = dict(model.lexicon)
-        self._known, self._classes = model.states, model.states + model.rejects
-        self._bars: dict[str, float] = {}
+        self._trained, self._classes = model.states, model.states + model.rejects
+        self._thresholds: dict[str, float] = {}
         means = np.zeros((0, EMBEDDING), f32)
         for words, takes in commands.enrolled.items():
-            heard = [enrolment.embeddings(model, power) for power in takes]
-            new, alike = enrolment.states(heard), np.median(enrolment.agreement(heard)) if heard[1:] else 0
-            self._bars[words] = _ALIKE + _SHORT / len(new) + _STRICTER * max(alike - _STRANGERS, 0)
-            self.lexicon[words] = self._known + len(means) + np.arange(len(new), dtype=np.int32)
+            embedded = [enrolment.embeddings(model, power) for power in takes]
+            new, agreement = (
+                enrolment.states(embedded),
+                np.median(enrolment.agreement(embedded)) if embedded[1:] else 0,
+            )
+            self._thresholds[words] = (
+                _BASE_COSINE
+                + _SHORT_PENALTY / len(new)
+                + _SAME_SPEAKER_SLOPE * max(agreement - _CROSS_SPEAKER_COSINE, 0)
+            )
+            self.lexicon[words] = self._trained + len(means) + np.arange(len(new), dtype=np.int32)
             means = np.concatenate((means, new))
         self._means = means
-        self.columns = self._known + 2 * len(means) + 1
+        self.columns = self._trained + 2 * len(means) + 1
 
-    def fits(self, out: np.ndarray) -> np.ndarray:
-        return _fits(out, self._known, self._classes, self._means)
+    def emissions(self, out: np.ndarray) -> np.ndarray:
+        return _emissions(out, self._trained, self._classes, self._means)
 
-    def confidence(self, word: str, fits: np.ndarray, states: np.ndarray) -> float:
-        """From the rows of `fits` that a word took, and its state in each."""
+    def confidence(self, word: str, emissions: np.ndarray, states: np.ndarray) -> float:
+        """From the rows of `emissions` that a word took, and its state in each."""
         own = self.lexicon[word]
-        if own[0] < self._known:
-            return belief(fits - f32(_BONUS) * fits[:, -1:], own)
-        cosines = fits[np.arange(len(fits)), states + len(self._means)]
-        each = np.bincount(states - own[0], cosines) / np.bincount(states - own[0])  # a skimped state counts
-        return float(1 / (1 + np.exp((self._bars[word] - each.mean()) / _DOUBT)))
+        if own[0] < self._trained:
+            return word_posterior(emissions - f32(_SPEECH_BONUS) * emissions[:, -1:], own)
+        cosines = emissions[np.arange(len(emissions)), states + len(self._means)]
+        each = np.bincount(states - own[0], cosines) / np.bincount(states - own[0])  # states weigh equally
+        return float(1 / (1 + np.exp((self._thresholds[word] - each.mean()) / _COSINE_SCALE)))
 
 
-def belief(log_posteriors: np.ndarray, states: np.ndarray) -> float:
-    """The mean chance of a word over its frames. Later frames count more, as more of it has been heard."""
-    chance = np.exp(log_posteriors[:, states]).sum(axis=1)
-    return min(float(np.average(chance, weights=np.arange(1, len(chance) + 1))), 1.0)
+def word_posterior(log_posteriors: np.ndarray, states: np.ndarray) -> float:
+    """A word's mean posterior over its frames. Later frames weigh more: the network is almost causal."""
+    posterior = np.exp(log_posteriors[:, states]).sum(axis=1)
+    return min(float(np.average(posterior, weights=np.arange(1, len(posterior) + 1))), 1.0)
 
 
 @kernel
-def _fits(out: np.ndarray, known: int, classes: int, means: np.ndarray) -> np.ndarray:
-    fits = np.empty((len(out), known + 2 * len(means) + 1), f32)
+def _emissions(out: np.ndarray, trained: int, classes: int, means: np.ndarray) -> np.ndarray:
+    emissions = np.empty((len(out), trained + 2 * len(means) + 1), f32)
     for t in range(len(out)):
-        logits, vector, fit = out[t, :classes], out[t, classes:], fits[t]
+        logits, vector, fit = out[t, :classes], out[t, classes:], emissions[t]
         top, total = logits.max(), f32(0)
         for i in range(classes):
             total += simd.exp(logits[i] - top)
         top += simd.log(total)
         fit[-1] = speech = f32(1) - simd.exp(logits[PAUSE] - top)
-        for i in range(known):
-            fit[i] = max(logits[i] - top + f32(_BONUS) * speech, f32(_WORST))
-        fit[PAUSE] = min(max(logits[PAUSE] - top + f32(1), f32(_PAUSE_WORST)), f32(_PAUSE_BEST))
+        for i in range(trained):
+            fit[i] = max(logits[i] - top + f32(_SPEECH_BONUS) * speech, f32(_SCORE_FLOOR))
+        fit[PAUSE] = min(max(logits[PAUSE] - top + f32(1), f32(_PAUSE_FLOOR)), f32(_PAUSE_CEILING))
         if len(means):
             length = f32(1e-12)
             for i in range(EMBEDDING):
@@ -78,8 +85,8 @@ def _fits(out: np.ndarray, known: int, classes: int, means: np.ndarray) -> np.nd
                 product = f32(0)
                 for i in range(EMBEDDING):
                     product += vector[i] * means[state, i]
-                fit[known + len(means) + state] = cosine = product / np.sqrt(length)
-                as_speech = f32(_SLOPE) * (cosine - f32(_NEUTRAL))
-                in_pause = min(as_speech, f32(2 * _PAUSE_BEST))  # or a quiet last state would never end
-                fit[known + state] = speech * as_speech + (f32(1) - speech) * in_pause
-    return fits
+                fit[trained + len(means) + state] = cosine = product / np.sqrt(length)
+                as_speech = f32(_SLOPE) * (cosine - f32(_NEUTRAL_COSINE))
+                in_pause = min(as_speech, f32(2 * _PAUSE_CEILING))  # or a quiet last state would never end
+                fit[trained + state] = speech * as_speech + (f32(1) - speech) * in_pause
+    return emissions

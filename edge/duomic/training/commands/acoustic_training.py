@@ -1,4 +1,4 @@
-"""Trains the command network in PyTorch, on tapes that are mixed afresh for every step."""
+"""Trains the command network in PyTorch, on examples that are mixed afresh for every step."""
 
 import time
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from tqdm import tqdm
 
-from duomic.recognition.model import CHANNELS, EMBEDDING, PAUSE, TAPS, Weights, outputs
-from duomic.recognition.ratemap import BANDWIDTHS, SILENCE
+from duomic.recognition.model import CHANNELS, EMBEDDING, PAUSE, TAPS, NetworkWeights, outputs
+from duomic.recognition.ratemap import BANDWIDTHS_HZ, SILENCE
 from duomic.recognition.spotting.acoustic_model import PEAK_DECAY, RANGE, STRIDE
-from duomic.training.commands.augmentation import Tape
+from duomic.training.commands.augmentation import FeatureBank
 from duomic.training.commands.forced_alignment import UNLABELLED
 
 _FRAMES = 204  # in an example
@@ -22,15 +22,15 @@ _BEL = float(np.log(10))
 _SHARPNESS = 16  # turns the embedding's cosines into logits
 
 
-class Tapes(NamedTuple):
-    words: Tape
-    talk: Tape
-    noise: Tape  # music too
-    hiss: Tape
+class Banks(NamedTuple):
+    words: FeatureBank
+    talk: FeatureBank
+    noise: FeatureBank  # music too
+    hiss: FeatureBank
 
 
-class Net(nn.Module):
-    """The arithmetic of `recognition.network` without its delay, and with batch normalisation to fold in."""
+class AcousticNet(nn.Module):
+    """`AcousticModel` without its delay, and with batch normalisation that is folded in on export."""
 
     def __init__(self, states: int, two_talkers: bool) -> None:
         super().__init__()
@@ -38,11 +38,11 @@ class Net(nn.Module):
         self.two_talkers = two_talkers
         aheads = [dilation * (TAPS // 2) for dilation in _DILATIONS] if two_talkers else _SPOTTING_AHEAD
         self.timing = list(zip(_DILATIONS, aheads, strict=True))
-        self.first = nn.Linear(2 * STRIDE * CHANNELS, width)
-        self.filters = nn.ParameterList(torch.randn(width, 1, TAPS, 1) / TAPS**0.5 for _ in self.timing)
-        self.mixes = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in self.timing)
+        self.input_layer = nn.Linear(2 * STRIDE * CHANNELS, width)
+        self.depthwise = nn.ParameterList(torch.randn(width, 1, TAPS, 1) / TAPS**0.5 for _ in self.timing)
+        self.pointwise = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in self.timing)
         self.norms = nn.ModuleList(nn.BatchNorm1d(width) for _ in self.timing)
-        self.last = nn.Linear(width, outputs(states, two_talkers))
+        self.output_layer = nn.Linear(width, outputs(states, two_talkers))
         for norm in self.norms:
             nn.init.constant_(norm.weight, 0.3)
 
@@ -51,44 +51,48 @@ class Net(nn.Module):
         fall = torch.arange(power.shape[1], device=power.device) * -np.log(PEAK_DECAY)
         peak = (((power.sum(2) + SILENCE).log() + fall).cummax(1).values - fall).exp()
         x = ((power / peak[..., None] + RANGE).log() / 4 + 2).view(len(power), -1, STRIDE * CHANNELS)
-        h = self.first(torch.cat((functional.pad(x, (0, 0, 1, -1)), x), 2))
+        h = self.input_layer(torch.cat((functional.pad(x, (0, 0, 1, -1)), x), 2))
         batch, _, width = h.shape
         for gains, mix, norm, (dilation, ahead) in zip(
-            self.filters, self.mixes, self.norms, self.timing, strict=True
+            self.depthwise, self.pointwise, self.norms, self.timing, strict=True
         ):
             # Time is folded into rows of `dilation` steps, as CPUs are slow at dilated convolutions.
             padded = functional.pad(h, (0, 0, (TAPS - 1) * dilation - ahead, ahead))
             image = padded.view(batch, -1, dilation, width).permute(0, 3, 1, 2)
             filtered = functional.conv2d(image, gains, groups=width).permute(0, 2, 3, 1).reshape(-1, width)
             h = h + norm(mix(filtered)).relu_().view_as(h)
-        return self.last(h)
+        return self.output_layer(h)
 
     @torch.no_grad()
-    def weights(self) -> Weights:
+    def weights(self) -> NetworkWeights:
         def matrix(weight: Tensor, bias: Tensor) -> np.ndarray:
             return np.ascontiguousarray(torch.cat((weight.T, bias[None])).cpu().numpy())
 
-        filters, mixes = [], []
-        for gains, mix, norm in zip(self.filters, self.mixes, self.norms, strict=True):
+        depthwise, pointwise = [], []
+        for gains, mix, norm in zip(self.depthwise, self.pointwise, self.norms, strict=True):
             scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-            filters.append(gains[:, 0, :, 0].T)
-            mixes.append(matrix(mix.weight * scale[:, None], norm.bias - norm.running_mean * scale))
-        first, last = (matrix(layer.weight, layer.bias) for layer in (self.first, self.last))
-        over_time = torch.stack(filters).contiguous().cpu().numpy()
-        return Weights(first, over_time, np.stack(mixes), last, np.array(self.timing), self.two_talkers)
+            depthwise.append(gains[:, 0, :, 0].T)
+            pointwise.append(matrix(mix.weight * scale[:, None], norm.bias - norm.running_mean * scale))
+        input_layer, output_layer = (
+            matrix(layer.weight, layer.bias) for layer in (self.input_layer, self.output_layer)
+        )
+        over_time = torch.stack(depthwise).contiguous().cpu().numpy()
+        return NetworkWeights(
+            input_layer, over_time, np.stack(pointwise), output_layer, np.array(self.timing), self.two_talkers
+        )
 
 
 class Mixer:
-    """Draws noisy examples. Sounds are added as ratemaps, with the beats that their phases would make."""
+    """Draws noisy examples. Sounds are added as ratemaps, with a random-phase cross term."""
 
-    def __init__(self, tapes: Tapes, device: torch.device) -> None:
+    def __init__(self, banks: Banks, device: torch.device) -> None:
         self.device = device
         self.words, self.talk, self.noise, self.hiss = (
-            [torch.from_numpy(a).to(device) for a in t] for t in tapes
+            [torch.from_numpy(a).to(device) for a in t] for t in banks
         )
         self.time = torch.arange(_FRAMES, device=device)
         self.place = torch.linspace(0, 1, CHANNELS, device=device)
-        self.beat = torch.tensor((1 + BANDWIDTHS / 40) ** -0.5, dtype=torch.float32, device=device)
+        self.beat = torch.tensor((1 + BANDWIDTHS_HZ / 40) ** -0.5, dtype=torch.float32, device=device)
 
     def uniform(self, count: int, low: float = 0, high: float = 1) -> Tensor:
         return torch.empty(count, 1, 1, device=self.device).uniform_(low, high)
@@ -103,11 +107,16 @@ class Mixer:
         return functional.interpolate(coarse, size, mode="bilinear", align_corners=True)[:, 0]
 
     def crop(
-        self, tape: list[Tensor], count: int, colour_db: float, lead: Tensor | None = None, haste: float = 0.2
+        self,
+        bank: list[Tensor],
+        count: int,
+        colour_db: float,
+        lead: Tensor | None = None,
+        max_log_tempo: float = 0.2,
     ) -> tuple[Tensor, Tensor]:
         """Power and labels from anywhere, or from `lead` frames before an utterance, at another tempo."""
-        power, labels, starts = tape
-        tempo = self.uniform(count, -0.2, haste).exp()[:, 0]
+        power, labels, starts = bank
+        tempo = self.uniform(count, -0.2, max_log_tempo).exp()[:, 0]
         if lead is None:
             at = torch.randint(len(power), (count, 1), device=self.device)
         else:
@@ -126,13 +135,13 @@ class Mixer:
     def add(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b + 2 * self.beat * (a * b).sqrt() * torch.empty_like(a).uniform_(0, np.pi).cos()
 
-    def heard(self, voice: Tensor, background: Tensor) -> Tensor:
-        """Add hiss; then, at random, a post-filter, a narrow band, and a lost patch."""
+    def degrade(self, voice: Tensor, background: Tensor) -> Tensor:
+        """Add hiss; then, at random, a post-filter, a narrow band, and a masked patch (SpecAugment)."""
         count = len(voice)
         background = background + self.crop(self.hiss, count, 8)[0] * self.gain(count, -55, -15, 0.8)
         mix = self.add(voice, background)
-        doubt = (self.smooth(count, 28, 10) * 1.2).exp()
-        share = (voice * doubt / (voice * doubt + background + SILENCE)).clamp(min=0.05)
+        mask_error = (self.smooth(count, 28, 10) * 1.2).exp()
+        share = (voice * mask_error / (voice * mask_error + background + SILENCE)).clamp(min=0.05)
         mix = mix * (share.log() * self.uniform(count, -2, 1.2).clamp(min=0)).exp()
         top, bottom = self.uniform(count, 0.72, 2.5), self.uniform(count, -0.6, 0.15)
         outside = (self.place - top).clamp(min=0) * 30 + (bottom - self.place).clamp(min=0) * 15
@@ -141,15 +150,15 @@ class Mixer:
         return mix * (-_BEL * outside).exp() * torch.where(band | span, 0.03, 1)
 
     def spotting(self, count: int) -> tuple[Tensor, Tensor]:
-        """Commands or running speech over anything quieter. Labels: the state, and the speech sound."""
+        """Commands or running speech over anything quieter. Labels: the state, and the senone."""
         crops = (
-            self.crop(self.words, count * 5 // 8, 5, haste=0.42),
+            self.crop(self.words, count * 5 // 8, 5, max_log_tempo=0.42),
             self.crop(self.talk, count - count * 5 // 8, 5),
         )
         voice, labels = (torch.cat(part) for part in zip(*crops, strict=True))
         background = self.crop(self.noise, count, 7)[0] * self.gain(count, -24, 3, 0.65)
         background += self.crop(self.talk, count, 6)[0] * self.gain(count, -28, -6, 0.3)
-        return self.heard(voice, background), labels
+        return self.degrade(voice, background), labels
 
     def two_talkers(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
         """The talker over anything, himself included. Labels: louder, quieter; and whether that is a tie."""
@@ -164,7 +173,7 @@ class Mixer:
         noise = (
             self.crop(self.noise, count, 7)[0] * self.gain(count, -20, 8) * ((kind > 0.67) & (kind < 0.94))
         )
-        mix = self.heard(self.add(voice, again * lower * twice), talk + noise)
+        mix = self.degrade(self.add(voice, again * lower * twice), talk + noise)
         both = torch.cat((labels[..., :1], torch.where(twice, second, labels)[..., :1]), 2)
         return mix, both, lower_db.flatten() > -2.5
 
@@ -177,7 +186,7 @@ def _entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return (losses.view_as(labels) * torch.where(labels == PAUSE, 0.5, 1)).mean(1)
 
 
-def _two_talker_loss(net: Net, mixer: Mixer, batch: int, states: int) -> Tensor:
+def _two_talker_loss(net: AcousticNet, mixer: Mixer, batch: int, states: int) -> Tensor:
     """When the talkers are about as loud, either may be either output."""
     mix, labels, tie = mixer.two_talkers(batch)
     heads = net(mix)[..., : 2 * states].unflatten(2, (2, states)).log_softmax(3)
@@ -188,28 +197,32 @@ def _two_talker_loss(net: Net, mixer: Mixer, batch: int, states: int) -> Tensor:
     return torch.where(tie, torch.minimum(straight, crossed), straight).mean()
 
 
-def _spotting_loss(net: Net, mixer: Mixer, batch: int, states: int, sounds: Tensor) -> Tensor:
-    """The states, and a third of the speech sounds, each of which has a direction in `sounds`."""
+def _spotting_loss(net: AcousticNet, mixer: Mixer, batch: int, states: int, senones: Tensor) -> Tensor:
+    """Cross-entropy of the states and, at every third step, of the senones, whose centroids are `senones`."""
     mix, labels = mixer.spotting(batch)
     out = net(mix)
-    heard = labels[:, :: 3 * STRIDE, 1]
-    embedding = out[:, ::3, states + 1 : states + 1 + EMBEDDING][heard != UNLABELLED]
-    logits = _SHARPNESS * functional.normalize(embedding) @ functional.normalize(sounds).T
-    sound_loss = functional.cross_entropy(logits, heard[heard != UNLABELLED], reduction="sum") / heard.numel()
-    return _entropy(out[..., : states + 1], labels[..., 0]).mean() + 0.4 * sound_loss
+    targets = labels[:, :: 3 * STRIDE, 1]
+    embedding = out[:, ::3, states + 1 : states + 1 + EMBEDDING][targets != UNLABELLED]
+    logits = _SHARPNESS * functional.normalize(embedding) @ functional.normalize(senones).T
+    senone_loss = (
+        functional.cross_entropy(logits, targets[targets != UNLABELLED], reduction="sum") / targets.numel()
+    )
+    return _entropy(out[..., : states + 1], labels[..., 0]).mean() + 0.4 * senone_loss
 
 
-def train(tapes: Tapes, states: int, two_talkers: bool, minutes: float, steps: int, seed: int) -> Weights:
+def train(
+    banks: Banks, states: int, two_talkers: bool, minutes: float, steps: int, seed: int
+) -> NetworkWeights:
     """Stops after `steps` or `minutes`, whichever comes first; the learning rate falls to meet it."""
     torch.manual_seed(seed)
     torch.set_float32_matmul_precision("medium")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     batch = 256 if device.type == "cuda" else 24
-    mixer, net = Mixer(tapes, device), Net(states, two_talkers).to(device)
-    count = max(int(tapes.talk.labels[:, 1].max()), 0) + 1
-    sounds = nn.Parameter(torch.randn(count, EMBEDDING, device=device) / 8)
-    matrices = [net.first.weight, *net.mixes.parameters()]
-    others = [sounds, *(p for p in net.parameters() if all(p is not matrix for matrix in matrices))]
+    mixer, net = Mixer(banks, device), AcousticNet(states, two_talkers).to(device)
+    count = max(int(banks.talk.labels[:, 1].max()), 0) + 1
+    senones = nn.Parameter(torch.randn(count, EMBEDDING, device=device) / 8)
+    matrices = [net.input_layer.weight, *net.pointwise.parameters()]
+    others = [senones, *(p for p in net.parameters() if all(p is not matrix for matrix in matrices))]
     optimisers = {
         torch.optim.Muon(matrices, weight_decay=0.02, momentum=0.9): 0.015,
         torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.02, fused=True): 0.005,
@@ -220,7 +233,7 @@ def train(tapes: Tapes, states: int, two_talkers: bool, minutes: float, steps: i
         if two_talkers:
             loss = _two_talker_loss(net, mixer, batch, states)
         else:
-            loss = _spotting_loss(net, mixer, batch, states, sounds)
+            loss = _spotting_loss(net, mixer, batch, states, senones)
         loss.backward()
         for optimiser, rate in optimisers.items():
             optimiser.param_groups[0]["lr"] = rate * max(min((step + 1) / 50, 1 - progress), 0)

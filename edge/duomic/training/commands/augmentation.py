@@ -1,4 +1,4 @@
-"""Long labelled ratemaps for the command network: clips strung together, at other speeds, in rooms."""
+"""Training data: labelled ratemaps of joined clips, speed-perturbed and reverberant."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from duomic.recognition.model import HOP, PAUSE, Lexicon
 from duomic.training.commands.forced_alignment import UNLABELLED, Alignment
 from duomic.training.rooms import pick
 
-_REEL = 1500  # frames that share one room and speed
+_SEGMENT_FRAMES = 1500  # share one room and speed
 _FADE = np.linspace(0, 1, HOP // 4, dtype=f32)
 
 Count = int | np.integer
@@ -22,7 +22,7 @@ Count = int | np.integer
 
 class Clip(NamedTuple):
     sound: np.ndarray  # (frames, HOP), at unit level
-    labels: np.ndarray  # (frames, 2): the model's state, and the speech sound
+    labels: np.ndarray  # (frames, 2): the model's state, and the senone
 
     @classmethod
     def of(cls, x: np.ndarray, power: np.ndarray, states: np.ndarray | int = PAUSE) -> "Clip":
@@ -39,7 +39,7 @@ class Clip(NamedTuple):
         return self.cut(speech[0] - before, speech[-1] + 1 + after) if len(speech) else self
 
 
-class Tape(NamedTuple):
+class FeatureBank(NamedTuple):
     power: np.ndarray  # (frames, CHANNELS), stored as log10 in float16
     labels: np.ndarray  # (frames, 2)
     starts: np.ndarray  # frames at which an utterance begins
@@ -48,19 +48,23 @@ class Tape(NamedTuple):
 Source = Callable[[np.random.Generator], list[Clip]]  # draws one utterance, as clips to be joined
 
 
-def record(source: Source, seconds: float, speeds: float, rooms: float, seed: int, each: Callable) -> Tape:
+def render(
+    source: Source, seconds: float, speeds: float, rooms: float, seed: int, map_: Callable
+) -> FeatureBank:
     """Speed, and so pitch, varies by the fraction `speeds`. The fraction `rooms` of it is reverberant."""
-    seeds = np.random.SeedSequence(seed).spawn(1 + int(seconds * RATE / HOP / _REEL))
-    reels = list(each(lambda seed: _reel(source, speeds, rooms, np.random.default_rng(seed)), seeds))
-    offsets = np.cumsum([0] + [len(reel.power) for reel in reels])
-    reels = [reel._replace(starts=reel.starts + at) for reel, at in zip(reels, offsets, strict=False)]
-    return Tape(*(np.concatenate(part) for part in zip(*reels, strict=True)))
+    seeds = np.random.SeedSequence(seed).spawn(1 + int(seconds * RATE / HOP / _SEGMENT_FRAMES))
+    segments = list(map_(lambda seed: _segment(source, speeds, rooms, np.random.default_rng(seed)), seeds))
+    offsets = np.cumsum([0] + [len(segment.power) for segment in segments])
+    segments = [
+        segment._replace(starts=segment.starts + at) for segment, at in zip(segments, offsets, strict=False)
+    ]
+    return FeatureBank(*(np.concatenate(part) for part in zip(*segments, strict=True)))
 
 
-def _reel(source: Source, speeds: float, rooms: float, rng: np.random.Generator) -> Tape:
+def _segment(source: Source, speeds: float, rooms: float, rng: np.random.Generator) -> FeatureBank:
     clips: list[Clip] = []
     starts: list[int] = []
-    while (frames := sum(len(clip.labels) for clip in clips)) < _REEL:
+    while (frames := sum(len(clip.labels) for clip in clips)) < _SEGMENT_FRAMES:
         starts.append(frames)
         clips += source(rng)
     sounds = [clip.sound.flatten() for clip in clips if len(clip.sound)]
@@ -75,7 +79,9 @@ def _reel(source: Source, speeds: float, rooms: float, rng: np.random.Generator)
     slower = played / size
     power = ratemap.ratemap(irfft(spectrum, played)[: int(frames * slower) * HOP] * f32(slower))
     labels = np.concatenate([clip.labels for clip in clips])[(np.arange(len(power)) / slower).astype(int)]
-    return Tape(np.log10(power + 1e-12).astype(np.float16), labels, (np.array(starts) * slower).astype(int))
+    return FeatureBank(
+        np.log10(power + 1e-12).astype(np.float16), labels, (np.array(starts) * slower).astype(int)
+    )
 
 
 def room(rng: np.random.Generator) -> np.ndarray:
@@ -109,9 +115,9 @@ def stretches(clips: Sequence[Clip]) -> Source:
 
 
 def sentences(clips: Sequence[Clip], lexicon: Lexicon) -> Source:
-    """New sentences, made by crossing from one recording to another in the middle of a word they share.
+    """New sentences, spliced from recordings in the middle of a word that they share.
 
-    Otherwise a network learns to tell a word by which others it was recorded with.
+    Otherwise the network learns to identify a word by its neighbours.
     """
     middles: dict[int, list] = {int(states[len(states) // 2]): [] for states in lexicon.values()}
     crossings = []
@@ -137,10 +143,10 @@ def sentences(clips: Sequence[Clip], lexicon: Lexicon) -> Source:
     return draw
 
 
-def talk_clip(x: np.ndarray, power: np.ndarray, alignment: Alignment, lexicon: Lexicon, other: int) -> Clip:
-    """Running speech is `other`, except for the model's own words, which are left unlabelled."""
-    clip = Clip.of(x, power, np.where(alignment.sounds, other, PAUSE))
-    clip.labels[:, 1] = alignment.sounds
+def talk_clip(x: np.ndarray, power: np.ndarray, alignment: Alignment, lexicon: Lexicon, garbage: int) -> Clip:
+    """Running speech is `garbage`, except for the model's own words, which are left unlabelled."""
+    clip = Clip.of(x, power, np.where(alignment.senones, garbage, PAUSE))
+    clip.labels[:, 1] = alignment.senones
     for word, start, end in alignment.words:
         if word in lexicon:
             clip.labels[start:end, 0] = UNLABELLED
@@ -152,7 +158,7 @@ def commands(
     unknown: Sequence[Clip],
     talk: Sequence[tuple[Clip, Alignment]],
     lexicon: Lexicon,
-    other: int,
+    garbage: int,
 ) -> Source:
     """One to three items in a row, so that standing alone does not make a word a known one."""
     borrowed = []  # the model's words as they occur, slowly enough, in running speech
@@ -160,7 +166,7 @@ def commands(
         for word, start, end in alignment.words:
             if word in lexicon and end - start >= max(20, 2 * len(lexicon[word])):
                 labels = clip.labels[:end].copy()
-                labels[start:, 0] = viterbi_training.stretched(lexicon[word], end - start)
+                labels[start:, 0] = viterbi_training.uniform_alignment(lexicon[word], end - start)
                 earlier = [a for _, a, b in alignment.words if b == start]  # the word that runs into it
                 borrowed += [Clip(clip.sound[:end], labels).cut(first) for first in (start, *earlier)]
 
@@ -174,7 +180,7 @@ def commands(
             return pick(rng, unknown)
         if chance < 0.73:  # a known word backwards
             sound, labels = pick(rng, known)
-            return Clip(sound[::-1, ::-1], np.where(labels > PAUSE, other, labels)[::-1])
+            return Clip(sound[::-1, ::-1], np.where(labels > PAUSE, garbage, labels)[::-1])
         clip, alignment = pick(rng, talk)
         last = max(rng.integers(len(alignment.words), size=3), key=lambda i: np.ptp(alignment.words[i][1:]))
         first = max(last - pick(rng, (0, 0, 1, 2)), 0)

@@ -57,49 +57,49 @@ def train(entries: Sequence[Entry], grammar: str | None, plan: NetworkPlan | Non
             return model
         clips = [Clip.of(x, p, path.states) for x, p, path in zip(sounds, powers, paths, strict=True) if path]
         unknown = [entry for entry in entries if entry.words == UNKNOWN]
-        recorded = _record(model, clips, unknown, plan, pool.map)
+        banks = _render_banks(model, clips, unknown, plan, pool.map)
     from duomic.training.commands import acoustic_training
 
     settings = model.states, plan.two_talkers, plan.minutes, plan.steps, plan.seed
-    return replace(model, network=acoustic_training.train(acoustic_training.Tapes(*recorded), *settings))
+    return replace(model, network=acoustic_training.train(acoustic_training.Banks(*banks), *settings))
 
 
-def _read(entries: Sequence[Entry], each: Callable, limit: float | None = None) -> tuple[list, list]:
-    sounds = list(each(lambda entry: audio.read_mono(entry.path, max_seconds=limit), entries))
-    return sounds, list(each(ratemap.ratemap, sounds))
+def _read(entries: Sequence[Entry], map_: Callable, limit: float | None = None) -> tuple[list, list]:
+    sounds = list(map_(lambda entry: audio.read_mono(entry.path, max_seconds=limit), entries))
+    return sounds, list(map_(ratemap.ratemap, sounds))
 
 
-def _backgrounds(entries: Sequence[Entry], each: Callable) -> list[Clip]:
-    return [Clip.of(x, power) for x, power in zip(*_read(entries, each), strict=True) if len(power)]
+def _backgrounds(entries: Sequence[Entry], map_: Callable) -> list[Clip]:
+    return [Clip.of(x, power) for x, power in zip(*_read(entries, map_), strict=True) if len(power)]
 
 
-def _record(
-    model: CommandModel, clips: list[Clip], unknown: list[Entry], plan: NetworkPlan, each: Callable
-) -> list[augmentation.Tape]:
-    """Tapes of the words, of other talk, of noise and of hiss."""
+def _render_banks(
+    model: CommandModel, clips: list[Clip], unknown: list[Entry], plan: NetworkPlan, map_: Callable
+) -> list[augmentation.FeatureBank]:
+    """Feature banks of the words, of other talk, of noise and of hiss."""
     if plan.two_talkers:
         words, speeds, rooms = augmentation.sentences(clips, model.lexicon), 0.035, 0.45
-        talk = _backgrounds(plan.talk[:: 1 + len(plan.talk) // 1200], each)
+        talk = _backgrounds(plan.talk[:: 1 + len(plan.talk) // 1200], map_)
     else:
-        other = model.states
+        garbage = model.states
         transcribed = [entry for entry in plan.talk if len(entry.words) > 1]
         if not transcribed:
             raise DuomicError(
                 "--talk needs sentences with transcripts: put each in a .txt file beside its sound"
             )
-        sounds, powers = _read(transcribed, each, _MAX_SECONDS)
-        found = forced_alignment.align(powers, [entry.words for entry in transcribed], each)
+        sounds, powers = _read(transcribed, map_, _MAX_SECONDS)
+        found = forced_alignment.align(powers, [entry.words for entry in transcribed], map_)
         aligned = [
-            (augmentation.talk_clip(x, power, alignment, model.lexicon, other), alignment)
+            (augmentation.talk_clip(x, power, alignment, model.lexicon, garbage), alignment)
             for x, power, alignment in zip(sounds, powers, found, strict=True)
             if alignment
         ]
-        strangers = []
-        for x, power in zip(*_read(unknown, each), strict=True):
-            strangers.append(Clip.of(x, power, PAUSE))
-            strangers[-1].labels[ratemap.spoken(power), 0] = other
+        garbage_clips = []
+        for x, power in zip(*_read(unknown, map_), strict=True):
+            garbage_clips.append(Clip.of(x, power, PAUSE))
+            garbage_clips[-1].labels[ratemap.spoken(power), 0] = garbage
         words, speeds, rooms = (
-            augmentation.commands(clips, strangers, aligned, model.lexicon, other),
+            augmentation.commands(clips, garbage_clips, aligned, model.lexicon, garbage),
             0.14,
             0.65,
         )
@@ -109,7 +109,7 @@ def _record(
     jobs = (
         (words, 0.5 * seconds, speeds, rooms),
         (augmentation.stretches(talk), 0.38 * seconds, 0.14, rooms),
-        (augmentation.stretches(_backgrounds(plan.noise, each)), 0.12 * seconds, 0.3, rooms),
+        (augmentation.stretches(_backgrounds(plan.noise, map_)), 0.12 * seconds, 0.3, rooms),
         (augmentation.stretches([Clip.of(white, ratemap.ratemap(white))]), 30, 0.0, 0.0),
     )
-    return [augmentation.record(*job, 4 * plan.seed + index, each) for index, job in enumerate(jobs)]
+    return [augmentation.render(*job, 4 * plan.seed + index, map_) for index, job in enumerate(jobs)]
