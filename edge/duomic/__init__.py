@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from duomic.errors import DuomicError
 
 if TYPE_CHECKING:
-    from duomic.recognition.recognizer import Recognizer, recognize
     from duomic.separation.live.cleaner import Cleaner
     from duomic.separation.whole_file.batch import separate
+    from duomic.tools.recognizer import Recognizer, recognize
 
 __all__ = ["RATE", "Cleaner", "DuomicError", "Recognizer", "recognize", "separate"]
 __version__ = "0.1.1"
@@ -18,8 +18,8 @@ RATE = 16000  # Hz: every model and live stage runs at this rate
 # Imported on first use, so that commands which do no maths never load numba.
 _HOMES = {
     "Cleaner": "duomic.separation.live.cleaner",
-    "Recognizer": "duomic.recognition.recognizer",
-    "recognize": "duomic.recognition.recognizer",
+    "Recognizer": "duomic.tools.recognizer",
+    "recognize": "duomic.tools.recognizer",
     "separate": "duomic.separation.whole_file.batch",
 }
 

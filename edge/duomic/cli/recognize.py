@@ -29,8 +29,8 @@ def run(args: argparse.Namespace) -> int:
     """A file that cannot be read gets an empty line, so that lines and files stay in step."""
     if args.plot and len(args.files) > 1:
         raise DuomicError("--plot draws one file: name only one")
-    from duomic.recognition.recognizer import Recognizer
     from duomic.tools import plots
+    from duomic.tools.recognizer import Recognizer
 
     if args.plot:
         plots.require(args.plot)

@@ -53,7 +53,7 @@ class Recognition:
 
     def plot(self, path: str | Path) -> None:
         """Draw the ratemap, the fragments, the chosen foreground and the words."""
-        from duomic.recognition.plot import draw
+        from duomic.tools.recognition_plot import draw
 
         if self.scene is None:
             raise DuomicError(f"a plot needs a recording of 0.1 to {MAX_UTTERANCE_SAMPLES // RATE} s")
