@@ -1,19 +1,19 @@
 """Trains the command network in PyTorch, on examples that are mixed afresh for every step."""
 
-import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from tqdm import tqdm
 
 from duomic.recognition.model import CHANNELS, EMBEDDING, PAUSE, TAPS, NetworkWeights, outputs
 from duomic.recognition.ratemap import BANDWIDTHS_HZ, SILENCE
 from duomic.recognition.spotting.acoustic_model import PEAK_DECAY, RANGE, STRIDE
 from duomic.training.commands.augmentation import FeatureBank
 from duomic.training.commands.forced_alignment import UNLABELLED
+from duomic.training.loop import optimise
 
 _FRAMES = 204  # in an example
 _DILATIONS = (1, 1, 1, 2, 2, 2, 3, 3, 2, 1, 1)
@@ -220,26 +220,22 @@ def train(
     batch = 256 if device.type == "cuda" else 24
     mixer, net = Mixer(banks, device), AcousticNet(states, two_talkers).to(device)
     count = max(int(banks.talk.labels[:, 1].max()), 0) + 1
-    senones = nn.Parameter(torch.randn(count, EMBEDDING, device=device) / 8)
+    centroids = nn.ParameterList([torch.randn(count, EMBEDDING, device=device) / 8])
+    model = nn.ModuleList([net, centroids])
     matrices = [net.input_layer.weight, *net.pointwise.parameters()]
-    others = [senones, *(p for p in net.parameters() if all(p is not matrix for matrix in matrices))]
-    optimisers = {
-        torch.optim.Muon(matrices, weight_decay=0.02, momentum=0.9): 0.015,
-        torch.optim.AdamW(others, betas=(0.9, 0.98), weight_decay=0.02, fused=True): 0.005,
-    }
-    began, bar = time.monotonic(), tqdm(range(steps), "training", mininterval=10, disable=None)
-    for step in bar:
-        progress = max(step / steps, (time.monotonic() - began) / (60 * minutes))
-        if two_talkers:
-            loss = _two_talker_loss(net, mixer, batch, states)
-        else:
-            loss = _spotting_loss(net, mixer, batch, states, senones)
-        loss.backward()
-        for optimiser, rate in optimisers.items():
-            optimiser.param_groups[0]["lr"] = rate * max(min((step + 1) / 50, 1 - progress), 0)
-            optimiser.step()
-            optimiser.zero_grad()
-        if progress >= 1:
-            break
-    print(f"trained the network for {step + 1} steps of {batch} examples; last loss {loss.item():.3f}")
+    others = [p for p in model.parameters() if all(p is not matrix for matrix in matrices)]
+    optimisers = [
+        torch.optim.Muon(matrices, lr=0.015, weight_decay=0.02, momentum=0.9),
+        torch.optim.AdamW(others, lr=0.005, betas=(0.9, 0.98), weight_decay=0.02, fused=True),
+    ]
+
+    def losses() -> Iterator[dict[str, Tensor]]:
+        while True:
+            if two_talkers:
+                yield {"loss": _two_talker_loss(net, mixer, batch, states)}
+            else:
+                yield {"loss": _spotting_loss(net, mixer, batch, states, centroids[0])}
+
+    done = max(optimise(model, optimisers, losses(), steps=steps, minutes=minutes))
+    print(f"trained the network for {done} steps of {batch} examples")
     return net.eval().weights()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
+from scipy.fft import irfft, next_fast_len, rfft
 
 from duomic import RATE
 from duomic.kernels.jit import f32
@@ -12,7 +12,7 @@ from duomic.recognition import ratemap
 from duomic.recognition.barker import viterbi_training
 from duomic.recognition.model import HOP, PAUSE, Lexicon
 from duomic.training.commands.forced_alignment import UNLABELLED, Alignment
-from duomic.training.rooms import pick
+from duomic.training.rooms import TAPS, Room, pick
 
 _SEGMENT_FRAMES = 1500  # share one room and speed
 _FADE = np.linspace(0, 1, HOP // 4, dtype=f32)
@@ -71,10 +71,11 @@ def _segment(source: Source, speeds: float, rooms: float, rng: np.random.Generat
     for sound in sounds:
         sound[: len(_FADE)] *= _FADE
         sound[-len(_FADE) :] *= _FADE[::-1]
-    size = next_fast_len(frames * HOP + RATE // 2, real=True)
+    size = next_fast_len(frames * HOP + TAPS, real=True)
     spectrum = rfft(np.concatenate(sounds), size)
     if rng.random() < rooms:
-        spectrum *= rfft(room(rng), size)
+        room = Room(rng)
+        spectrum *= rfft(room.response(room.place(rng))[0].astype(f32), size)
     played = next_fast_len(int(size * np.exp(rng.uniform(-speeds, speeds))), real=True)
     slower = played / size
     power = ratemap.ratemap(irfft(spectrum, played)[: int(frames * slower) * HOP] * f32(slower))
@@ -82,19 +83,6 @@ def _segment(source: Source, speeds: float, rooms: float, rng: np.random.Generat
     return FeatureBank(
         np.log10(power + 1e-12).astype(np.float16), labels, (np.array(starts) * slower).astype(int)
     )
-
-
-def room(rng: np.random.Generator) -> np.ndarray:
-    """A unit-energy impulse response: the direct sound, a few echoes, and a tail whose highs die first."""
-    size, t60 = RATE // 2, rng.uniform(0.12, 0.8)
-    seconds = np.arange(size) / RATE
-    low = irfft(rfft(noise := rng.normal(size=size)) / (1 + (rfftfreq(size, 1 / RATE) / 2500) ** 2))
-    tail = low * 1e-3 ** (seconds / t60) + (noise - low) * 1e-3 ** (seconds / (t60 * rng.uniform(0.5, 1)))
-    tail *= np.minimum(seconds / rng.uniform(0.003, 0.02), 1)
-    tail[rng.integers(20, 400, 8)] += rng.normal(size=8) * rng.uniform(0, 6)
-    response = tail / np.linalg.norm(tail) * 10 ** (rng.uniform(-10, 10) / 20)
-    response[0] = 1
-    return (response / np.linalg.norm(response)).astype(f32)
 
 
 def gap(frames: Count) -> Clip:
