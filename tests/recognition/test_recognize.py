@@ -15,8 +15,9 @@ import duomic
 from duomic import RATE, DuomicError, Recognizer
 from duomic.cli import main
 from duomic.dsp.samples import resample
-from duomic.recognition import model
+from duomic.recognition import model, search
 from duomic.recognition.commands import METHODS
+from duomic.recognition.methods import Decoder, Scene
 from duomic.recognition.spotting import acoustic_model
 from duomic.storage import audio, modelfile
 from rigs import scenes
@@ -60,6 +61,14 @@ def test_fragments_and_combination_beat_the_plain_decoder_under_a_talker(trained
     )
 
 
+def test_speech_is_also_tried_below_the_level_of_the_mixture(trained):
+    loaded, scene = model.load(trained), Scene(sentence("open door"))
+    decoder = Decoder(loaded, search.build(search.chain(["open", "door"]), loaded.lexicon))
+    expected = decoder.decode(scene, "plain").emissions
+    scene.level *= 10**0.6
+    np.testing.assert_allclose(decoder.decode(scene, "plain").emissions, expected, rtol=1e-3, atol=0.1)
+
+
 def test_a_long_recording_is_cut_at_its_pauses(trained):
     x = timeline(*(part for text in SENTENCES * 2 for part in (sentence(text), 0.4)))
     result = Recognizer(trained, method="plain").recognize(x)
@@ -84,6 +93,8 @@ def test_rates_integers_and_microphones():
     room = scenes.images([x])[0]
     for sound, rate in ((resample(x, RATE, 44100), 44100), (np.int16(x * 32767), RATE), (room, RATE)):
         assert duomic.recognize(sound, rate).text == "computer go"
+    ends = [duomic.recognize(sound).words[-1].end for sound in (x, np.c_[x, x])]
+    assert ends[1] == pytest.approx(ends[0], abs=0.03)  # the cleaner's delay is taken out
     for sound, rate in ((room.T, RATE), (x, 16), (x.astype(str), RATE)):
         with pytest.raises(DuomicError):
             duomic.recognize(sound, rate)
@@ -172,7 +183,6 @@ def test_the_examples_in_the_manual(tmp_path, monkeypatch, cli):
     assert names["result"].commands[0].slots == {"state": "OFF"}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("two_talkers", [False, True])
 def test_the_device_runs_the_network_that_pytorch_trained(two_talkers):
     torch = pytest.importorskip("torch")
