@@ -20,14 +20,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 READER = "-u homeassistant -P 'listener #1'"
 # It starts, captures and reports that all is well, but the assistant gets only silence.
 SILENT = """
-_open_local = open_local
-
-
-def open_local(**options):
-    outputs = _open_local(**options)
-    for output in outputs:
-        output.write = lambda voice, write=output.write: write(voice * 0)
-    return outputs
+_write = VirtualMicrophone.write
+VirtualMicrophone.write = lambda self, chunk: _write(self, chunk._replace(voice=chunk.voice * 0))
 """
 
 
@@ -72,7 +66,7 @@ class Fleet:
         self.broker.sh("cp /srv/*.deb /var/cache/apt/archives; apt-get --yes install mosquitto-clients")
         self.first = make_source(self.folder / "first")
         self.second = make_source(self.folder / "second", line="# A later release.\n")
-        self.silent = make_source(self.folder / "silent", "edge/duomic/outputs/local.py", SILENT)
+        self.silent = make_source(self.folder / "silent", "edge/duomic/outputs/microphone.py", SILENT)
 
         self.ansible = shutil.copytree(REPO / "ansible", self.folder / "ansible")
         inventory = self.ansible / "inventory"

@@ -163,6 +163,19 @@ def test_imager_gets_an_absolute_path_and_what_the_system_can_do(tmp_path, monke
         assert set(device["tags"]) < set(entry["devices"])
 
 
+@pytest.mark.parametrize("script", ["install", "build-image", "build-wheelhouse"])
+def test_the_scripts_need_only_the_standard_library(script):
+    assert "usage:" in run(sys.executable, "-S", REPO / "deploy" / script, "--help")
+
+
+def test_every_module_that_the_deployment_names_exists():
+    paths = [path for folder in ("deploy", "ansible", "tests/deploy") for path in (REPO / folder).rglob("*")]
+    text = "".join(path.read_text() for path in paths if path.is_file() and path.suffix != ".pyc")
+    for module, name in set(re.findall(r"from (duomic[\w.]*) import (\w+)", text)):
+        assert hasattr(importlib.import_module(module), name) or importlib.util.find_spec(f"{module}.{name}")
+    assert all((REPO / name).exists() for name in re.findall(r"edge/duomic/\w[\w/]*\.py", text))
+
+
 def test_the_pinned_versions_satisfy_the_package():
     project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
     pins = dict(re.findall(r"^(\S+)==(\S+)", release.REQUIREMENTS.read_text(), re.M))

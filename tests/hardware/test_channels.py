@@ -40,9 +40,10 @@ def test_a_silent_room_is_healthy():
     [
         (lambda x: 0 * x, "muted", "both"),
         (lambda x: 0 * x + 0.1, "muted", "both"),
-        (lambda x: x * [0, 1], "dead", "left"),
+        (lambda x: x * [0, 1], "dead", "left microphone is dead"),
         (lambda x: x * [1, 0] + hiss(-75), "dead", "right"),
-        (lambda x: x * [0.05, 1], "dead", "left"),
+        (lambda x: x * [0.02, 1], "dead", "left microphone is dead"),
+        (lambda x: x * [0.05, 1], "dead", "left microphone is much quieter"),
         (lambda x: x + hiss(-15) * [1, 0], "noisy", "the left microphone carries"),
         (lambda x: hiss(-70) + hiss(-45, 1) * [0, 1], "noisy", "the right microphone carries"),
         (lambda x: np.clip(40 * x, -1, 1), "clipping", "gain_db"),

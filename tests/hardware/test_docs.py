@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from duomic.outputs.local import VirtualMicrophone
+from duomic.outputs.microphone import VirtualMicrophone
 from duomic.service import settings
 from rigs.broker import until
+from rigs.daemon import chunk
 
 PAGES = "".join(
     (Path(__file__).parents[2] / f"docs/{name}.md").read_text() for name in ("hardware", "troubleshooting")
@@ -73,7 +74,7 @@ def test_pulseaudio_takes_the_virtual_microphone():
             started.append(subprocess.Popen([*client, "--latency-msec=64"], env=env))
 
             def arrived():
-                microphone.write(tone)
+                microphone.write(chunk(tone))
                 time.sleep(0.044)
                 latest = np.fromfile(heard, "<f4")[-1024:]
                 return len(latest) == 1024 and abs(np.fft.rfft(latest)[32]) > 0.28 * 512

@@ -3,6 +3,7 @@
 import numpy as np
 
 from duomic import RATE
+from duomic.dsp.samples import DEAD_MICROPHONE_DB
 
 CODES = {"muted", "dead", "noisy", "clipping", "duplicated"}
 EXCERPT_SAMPLES = 256
@@ -27,7 +28,7 @@ class ChannelMonitor:
         self._excerpts = np.zeros((EXCERPTS, 2, EXCERPT_SAMPLES), np.float32)
         self._newest: np.ndarray | None = None
         self._count = self._filled = self._skip = 0
-        self._dead: tuple[int, float] | None = None  # the channel, and its highest level in dBFS
+        self._dead: tuple[int, float, str] | None = None  # the channel, its highest dBFS, and the message
 
     @property
     def levels_db(self) -> list[float | None]:
@@ -81,16 +82,18 @@ class ChannelMonitor:
             constant = level_range[quiet] < 4 and level_range[loud] > 15
             covered = np.ptp(loud_db) > 10 and (loud_db - quiet_db).std() < 3  # a constant attenuation
             if quiet_db.max() < OPEN_INPUT_DBFS or constant or covered:
-                self._dead = quiet, float(quiet_db.max())
+                self._dead = quiet, float(quiet_db.max()), _weak_channel(quiet, (quiet_db - loud_db).min())
             else:
                 self._dead = None
                 return {
                     "noisy": f"the {_SIDES[loud]} microphone carries noise that the {_SIDES[quiet]} does not "
                     "hear: reseat the board, and try another power supply"
                 }
-        if self._dead is None:
-            return {}
-        return {
-            "dead": f"the {_SIDES[self._dead[0]]} microphone is dead or covered, and one microphone cannot "
-            "separate sounds: clear its port, or replace the board"
-        }
+        return {"dead": self._dead[2]} if self._dead else {}
+
+
+def _weak_channel(channel: int, relative_db: float) -> str:
+    state = "is dead or covered, and one microphone cannot separate sounds"
+    if relative_db > DEAD_MICROPHONE_DB:
+        state = "is much quieter than the other"
+    return f"the {_SIDES[channel]} microphone {state}: clear its port, or replace the board"
