@@ -173,7 +173,7 @@ def test_every_module_that_the_deployment_names_exists():
     text = "".join(path.read_text() for path in paths if path.is_file() and path.suffix != ".pyc")
     for module, name in set(re.findall(r"from (duomic[\w.]*) import (\w+)", text)):
         assert hasattr(importlib.import_module(module), name) or importlib.util.find_spec(f"{module}.{name}")
-    assert all((REPO / name).exists() for name in re.findall(r"edge/duomic/\w[\w/]*\.py", text))
+    assert all((REPO / name).exists() for name in re.findall(r"edge/duomic/\w[\w/]*\.py\b", text))
 
 
 def test_the_pinned_versions_satisfy_the_package():
