@@ -14,7 +14,8 @@ from duomic.service.settings import Settings, load
 from duomic.service.state import SavedControls, Store
 from rigs.daemon import examples
 
-KEYS = schema.keys(Settings)
+KEYS = list(schema.keys(Settings))
+PATH_OR_WORD = "outputs.tap", "outputs.microphone", "capture.reference"
 
 
 def loaded(folder, text):
@@ -39,6 +40,22 @@ def test_tables_are_on_when_present(tmp_path):
     assert (found.mqtt.ca_file, found.mqtt.address[1]) == (tmp_path / "ca.crt", 8883)
 
 
+@pytest.mark.parametrize("word", ["off", "OFF", " Off", "none", "false", ""])
+def test_a_word_is_never_taken_for_a_path(tmp_path, word):
+    text = "".join(f'{key} = "{word}"\n' for key in (*PATH_OR_WORD, "outputs.alsa"))
+    found = loaded(tmp_path, text + 'mqtt.audio = "OFF"')
+    assert (
+        found.outputs.tap == found.outputs.microphone == found.capture.reference == found.mqtt.audio == "off"
+    )
+    assert not found.outputs.alsa and found.capture.block_ms == 128
+
+
+def test_a_path_starts_at_the_files_folder(tmp_path):
+    (folder := tmp_path / "etc").mkdir()
+    found = loaded(folder, "".join(f'{key} = "run/x"\n' for key in PATH_OR_WORD))
+    assert found.outputs.tap == found.outputs.microphone == found.capture.reference == str(folder / "run/x")
+
+
 def test_blocks_are_long_only_when_nothing_needs_them_short(tmp_path):
     bare = '[capture]\nreference = "off"\n{}\n[outputs]\nmicrophone = "{}"'
     choices = [("", "off"), ("", "/run/pipe"), ("block_ms = 64", "off")]
@@ -55,7 +72,7 @@ def test_blocks_are_long_only_when_nothing_needs_them_short(tmp_path):
         ('[mqtt]\nport = "1883"', 'mqtt.port = "1883" must be a whole number, with no quotes'),
         ("[mqtt]\nport = 0", "from 1 to 65535"),
         ('[mqtt]\nhost = "mqtt://pi:1883"', "mqtt.port"),
-        ("[mqtt]\naudio = false", 'must be "voice" or "continuous" or "off"'),
+        ("[mqtt]\naudio = false", 'must be "continuous" or "off" or "voice"'),
         ("[mqtt]\npassword = 123456", "mqtt.password must be text in quotes"),
         ('[mqtt]\nbase_topic = "a/#"', "mqtt.base_topic"),
         ('[device]\nid = "a/b"', "device.id"),
@@ -66,9 +83,23 @@ def test_blocks_are_long_only_when_nothing_needs_them_short(tmp_path):
         ("[mqtt]\nhost = pi", "line 2"),
         ("[mqtt]\nhost = \u201cpi\u201d", "retype the left double quotation mark"),
         ("[mqtt]\nport =\xa01883", "retype the no-break space"),
+        ("[cleaner]\nstrength = " + "9" * 400, "cleaner.strength is too large"),
+        ("[mqtt]\nport = 0x" + "f" * 5000, "mqtt.port is too large"),
+        ("[mqtt]\nport = " + "9" * 5000, "too large"),
+        ("version = 0x" + "f" * 5000, "upgrade"),
+        ("[mqtt]\nport = [0x" + "f" * 5000 + "]", "mqtt.port must be a whole number"),
+        ("a = " + "[" * 5000, "nested too deeply"),
+        ("a = " + "{b = " * 5000, "nested too deeply"),
+        ("a." * 40000 + "b = 1", "too many dots"),
+        ('"a\\nb" = 1', "unknown setting 'a"),
+        ('"mqtt.host" = "pi"', "unknown setting mqtt.host"),
+        ("[lva]\nenabled = 0", "lva.enabled = 0 must be true or false"),
+        ("[lva]\nenabled = false\nurl = 1", "lva.url = 1 must be text"),
+        ("[cleaner]\nmodel = 1", "cleaner.model = 1 must be a file name"),
         ("version = 2\nnew = 1", "upgrade"),
         ("[mqtt]".encode("utf-16"), "save it as UTF-8"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_mistake_names_itself_and_the_fix(tmp_path, text, words):
     with pytest.raises(DuomicError, match=re.escape(words)) as caught:

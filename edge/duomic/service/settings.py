@@ -7,10 +7,11 @@ import tomllib
 import unicodedata
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any, Self
 
 from duomic.errors import DuomicError
 from duomic.hardware import pipes
-from duomic.hardware.settings import CaptureSettings
+from duomic.hardware.settings import CaptureSettings, word_or_path
 from duomic.outputs.broker import BrokerSettings, check_address
 from duomic.outputs.mqtt.hermes import HermesSettings
 from duomic.outputs.mqtt.homeassistant import HomeAssistantSettings
@@ -19,7 +20,7 @@ from duomic.storage.files import read_text
 
 DEFAULT_PATH = Path("/etc/duomic/duomic.toml")
 FORMAT = 1
-UNHURRIED_BLOCK_MS = 128
+LONG_BLOCK_MS = 128
 MAX_CHARACTERS = 100_000
 
 
@@ -68,6 +69,12 @@ class OutputSettings:
     stdout: bool = False
     alsa: str = ""
     tap: str = "auto"
+
+    def resolved(self, folder: Path) -> Self:
+        """With each word in its standard form, and each path starting at `folder`."""
+        microphone, tap = word_or_path(self.microphone, folder), word_or_path(self.tap, folder)
+        alsa = "" if word_or_path(self.alsa, folder) == "off" else self.alsa
+        return replace(self, microphone=microphone, tap=tap, alsa=alsa)
 
 
 @dataclass(frozen=True)
@@ -129,28 +136,41 @@ class Settings:
 def load(path: Path | None = None) -> Settings:
     """Read `path`. With none, read `DEFAULT_PATH` if it exists, or else use the defaults."""
     if path is None and not DEFAULT_PATH.exists():
-        return _unhurried(Settings())
+        return _with_default_block(Settings())
     path = path or DEFAULT_PATH
-    text = read_text(path, MAX_CHARACTERS)
+    text, folder = read_text(path, MAX_CHARACTERS), path.absolute().parent
     try:
-        table = tomllib.loads(text)
+        table = _parse(text)
         if isinstance(version := table.get("version"), int) and version > FORMAT:
-            raise DuomicError(f"version = {version} is newer than this duomic: upgrade it")
-        settings = schema.build(Settings, table, path.absolute().parent)
-        return settings if "block_ms" in table.get("capture", {}) else _unhurried(settings)
-    except tomllib.TOMLDecodeError as error:
-        raise DuomicError(f"{path}: {error}: {_syntax_fix(text, error)}") from None
+            raise DuomicError(f"version is above {FORMAT}, so the file is newer than this duomic: upgrade it")
+        settings = schema.build(Settings, table, folder)
     except DuomicError as error:
         raise DuomicError(f"{path}: {error}") from None
+    capture, outputs = settings.capture.resolved(folder), settings.outputs.resolved(folder)
+    settings = replace(settings, capture=capture, outputs=outputs)
+    return settings if "block_ms" in table.get("capture", {}) else _with_default_block(settings)
 
 
-def _unhurried(settings: Settings) -> Settings:
-    """Wake half as often, for a quarter less CPU, unless a sound device's buffer or a command is waiting."""
+def _parse(text: str) -> dict[str, Any]:
+    if re.search(r"^(?:[^.=#\n]*\.){100}", text, re.MULTILINE):  # tomllib's memory is quadratic in these
+        raise DuomicError("a key has too many dots: write table.key")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise DuomicError(f"{error}: {_syntax_fix(text, error)}") from None
+    except RecursionError:
+        raise DuomicError("its brackets are nested too deeply: no setting is a list") from None
+    except ValueError:  # Python's limit on the digits of an int
+        raise DuomicError("a number in it is too large") from None
+
+
+def _with_default_block(settings: Settings) -> Settings:
+    """Long blocks take a quarter less CPU. Short ones are kept where the delay matters."""
     microphone = pipes.chosen(settings.outputs.microphone, pipes.MICROPHONE)
     reference = pipes.chosen(settings.capture.reference, pipes.PLAYBACK)
     if microphone or reference or settings.outputs.alsa or settings.commands:
         return settings
-    return replace(settings, capture=replace(settings.capture, block_ms=UNHURRIED_BLOCK_MS))
+    return replace(settings, capture=replace(settings.capture, block_ms=LONG_BLOCK_MS))
 
 
 def _syntax_fix(text: str, error: tomllib.TOMLDecodeError) -> str:
