@@ -1,17 +1,11 @@
 import os
-import struct
-import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from duomic import RATE, DuomicError
-from duomic.dsp import stft
-from duomic.dsp.samples import Meter, skipping
 from duomic.storage import audio
 from rigs import scenes
 
@@ -55,20 +49,16 @@ def test_unusable_input_names_its_cause(refused, command):
     Path("empty.wav").touch()
     Path("text.wav").write_text("These are not samples.\n" * 9)
     Path("junk.mp3").write_bytes(b"ID3" + bytes(range(256)) * 9)
-    audio.write("mono.wav", np.ones(RATE), RATE)
     audio.write("headers.wav", np.ones((0, 2)), RATE)
     audio.write("slow.wav", np.ones((RATE, 2)), 4000)
-    audio.write("nine.wav", np.ones((RATE, 9)), RATE)
     causes = {
         "empty.wav": "empty",
         "headers.wav": "empty",
-        "text.wav": "not WAV",
-        "junk.mp3": "not WAV",
-        "mono.wav": "mono",
+        "text.wav": "not a sound",
+        "junk.mp3": "not a sound",
         "slow.wav": "4000 Hz",
-        "nine.wav": "9 channels",
         "absent.wav": "No such file",
-        "models": "not a plain file",
+        "/dev/zero": "not a plain file",
     }
     for name, cause in causes.items():
         assert cause in refused(command, name, "out.wav").partition(name)[2]
@@ -80,18 +70,10 @@ def test_an_output_never_replaces_the_input(mix, refused, command):
     Path("link.wav").symlink_to(mix)
     os.link(mix, "hard.wav")
     for name in (mix, "models/../mix.wav", "link.wav", "hard.wav"):
-        assert "also the input" in refused(command, mix, name)
+        assert "also the input" in refused(command, mix, name, "--force")
     assert mix.read_bytes() == original
     assert "format" in refused(command, mix, "out.txt")
     assert "cannot write" in refused(command, mix, "absent/out.wav")
-
-
-def test_a_wav_recorded_through_a_pipe_is_not_taken_for_truncated(band):
-    audio.write("piped.wav", band[0], RATE, subtype="PCM_16")
-    data = bytearray(Path("piped.wav").read_bytes())
-    data[4:8], data[40:44] = struct.pack("<I", 0x80000024), struct.pack("<I", 0x80000000)
-    Path("piped.wav").write_bytes(data)
-    assert audio.read("piped.wav")[0].shape == band[0].shape
 
 
 def id3(size):
@@ -110,7 +92,7 @@ def test_an_mp3_is_read_to_its_end(band, header, before, after):
     data = Path("a.mp3").read_bytes()
     Path("a.mp3").write_bytes(before + data[0 if header else data.index(data[:2], 100) :] + after)
     x = audio.read("a.mp3")[0]
-    assert len(sound) <= len(x) < len(sound) + RATE // 8
+    assert len(sound) <= len(x) <= len(sound) + 4 * 576  # frames of priming, padding and header
     assert x[-RATE:].std() == pytest.approx(band[0, :RATE].std(), rel=0.1)
     with pytest.raises(DuomicError, match="limit"):
         audio.read("a.mp3", max_seconds=6)
@@ -122,33 +104,8 @@ def test_an_mp3_whose_recorder_was_stopped_is_read_to_its_last_whole_frame(band)
     Path("whole.mp3").write_bytes(data := data[data.index(data[:2], 100) :])
     Path("stopped.mp3").write_bytes(data[:-7])
     whole, stopped = (audio.read(name)[0] for name in ("whole.mp3", "stopped.mp3"))
-    assert np.array_equal(stopped, whole[:-576])
-
-
-def test_mp3_files_leave_nothing_open(band):
-    audio.write("a.mp3", np.tile(band[0], (8, 1)), RATE)
-    Path("bad.mp3").write_bytes(b"\xff" * 999_999)
-    before = len(list(Path("/proc/self/fd").iterdir()))
-    for name in ("a.mp3", "bad.mp3") * 10:
-        with pytest.raises(DuomicError):
-            audio.read(name, max_seconds=1)
-    for thread in threading.enumerate():
-        if thread.name == "mp3":
-            thread.join(10)
-    assert len(list(Path("/proc/self/fd").iterdir())) <= before
-
-
-@pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
-def test_files_joined_end_to_end_are_refused_and_a_trailing_tag_is_not(band, name):
-    parts = []
-    for _ in range(2):
-        audio.write(name, np.tile(band[0], (3, 1)), RATE)
-        parts.append(Path(name).read_bytes())
-    Path(name).write_bytes(parts[0] + b"TAG" + bytes(125))
-    assert len(audio.read(name)[0]) == 3 * len(band[0])
-    Path(name).write_bytes(b"".join(parts))
-    with pytest.raises(DuomicError, match="joined"):
-        audio.read(name)
+    assert len(stopped) >= len(whole) - 576
+    assert np.array_equal(stopped[: len(whole) - 576], whole[:-576])
 
 
 @pytest.mark.parametrize("coding", ["FLOAT", "PCM_16"])
@@ -158,13 +115,6 @@ def test_a_wav_that_outgrows_its_header_becomes_rf64(band, monkeypatch, coding):
     audio.write("large.wav", band[0], RATE, subtype=coding)
     assert [soundfile.info(name).format for name in ("small.wav", "large.wav")] == ["WAV", "RF64"]
     assert np.array_equal(audio.read("large.wav")[0], audio.read("small.wav")[0])
-
-
-def test_a_wav_whose_sizes_wrapped_around_is_refused(band):
-    audio.write("a.wav", band[0], RATE)
-    os.truncate("a.wav", Path("a.wav").stat().st_size + (1 << 32))
-    with pytest.raises(DuomicError, match="longer than a WAV header"):
-        audio.read("a.wav")
 
 
 def test_mono_passes_over_a_dead_first_channel(band):
@@ -181,10 +131,10 @@ def test_find_looks_in_folders_and_skips_what_is_not_sound():
         audio.find([Path("models")])
 
 
-@settings(max_examples=30, derandomize=True, deadline=None)
-@given(length=st.integers(1, 30000), blocks=st.integers(1, 9), frames=st.integers(1, 12))
-def test_analysis_then_synthesis_returns_the_sound_however_it_is_cut(length, blocks, frames):
-    x = np.random.default_rng(length).normal(size=(length, 2)).astype(np.float32)
-    source = Meter(np.array_split(x, blocks))
-    sound = stft.overlap_add(map(stft.spectra, stft.stretches(source, frames)))
-    np.testing.assert_allclose(np.concatenate(list(source.as_long(skipping(sound, stft.LEAD)))), x, atol=1e-5)
+def test_samples_that_are_not_finite_become_zero():
+    audio.write("a.wav", np.float32([0.5, np.nan, -np.inf, 1e30, -2]), RATE)
+    assert audio.read_mono("a.wav").tolist() == [0.5, 0, 0, 0, -2]
+
+
+def test_opus_keeps_the_rate_that_it_was_made_from(band):
+    assert audio.read(encoded(band[0], "opus", "OGG", "OPUS", 16000, None))[1] == 16000

@@ -2,7 +2,9 @@
 
 import json
 import shlex
+import signal
 import subprocess
+from itertools import cycle
 
 import numpy as np
 import soundfile
@@ -61,7 +63,15 @@ def test_listen_as_the_manual_runs_it(tmp_path, broker):
     with Device(tmp_path, broker.port, device={"id": "kitchen"}).connect() as device:
         listeners = [
             subprocess.Popen(
-                ["env", "ALSA_CONFIG_PATH=asound.conf", *DUOMIC, *line, "--config", "device.toml"],
+                [
+                    "env",
+                    "--default-signal",
+                    "ALSA_CONFIG_PATH=asound.conf",
+                    *DUOMIC,
+                    *line,
+                    "--config",
+                    "device.toml",
+                ],
                 cwd=tmp_path,
                 stderr=subprocess.PIPE,
             )
@@ -78,8 +88,8 @@ def test_listen_as_the_manual_runs_it(tmp_path, broker):
                 stranger.publish(f"duomic/kitchen/{topic}", "not audio")
             assert all(b"skipped" in listener.stderr.readline() for listener in listeners)
         finally:
-            for listener in listeners:
-                listener.terminate()
+            for listener, number in zip(listeners, cycle([signal.SIGHUP, signal.SIGTERM])):
+                listener.send_signal(number)
         for listener in listeners:
             assert (
                 listener.communicate()[1] == b"1.0 s received, 0 messages lost.\n" and not listener.returncode
@@ -104,7 +114,11 @@ def test_hearing_nothing_keeps_the_old_file(tmp_path, broker):
         "--host",
         "127.0.0.1",
     ]
-    for port, words in ((broker.port, "nothing came"), (free_port(), "cannot reach")):
-        done = subprocess.run([*command, "--port", str(port)], capture_output=True, text=True)
+    for options, words in (
+        (["--port", broker.port], "--force"),
+        (["--port", broker.port, "--force"], "nothing came"),
+        (["--port", free_port()], "cannot reach"),
+    ):
+        done = subprocess.run([*command, *map(str, options)], capture_output=True, text=True)
         assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr
     assert (tmp_path / "voice.wav").read_text() == "precious"

@@ -1,14 +1,16 @@
 """The `duomic` command. Each subcommand is a module here with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
-import atexit
+import gc
+import logging
 import os
+import signal
 import sys
-from contextlib import suppress
 from importlib import import_module
 
 from duomic import __version__
 from duomic.errors import DuomicError
+from duomic.tools import progress
 
 COMMANDS = {
     "demo": "run the whole path on a bundled recording, with no Pi, sound card or broker",
@@ -26,6 +28,14 @@ COMMANDS = {
     "listen": "save or play a device's voice from MQTT",
     "record": "save the sound before and after cleaning",
 }
+_RUN_KERNELS = {"clean", "separate", "recognize", "enroll", "train", "learn"}
+
+
+class _Terminated(BaseException):
+    """Raised by a signal's handler, so that scratch files and child processes are cleaned up."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -42,6 +52,8 @@ def main(argv: list[str] | None = None) -> int:
                 module.add_arguments(subparser)
                 subparser.set_defaults(run=module.run)
         args = parser.parse_args(argv)
+        if argv[0] in _RUN_KERNELS:
+            progress.announce_compilation()
         status = args.run(args) or 0
         print(end="", flush=True)  # so that a full disk is reported
         return status
@@ -55,15 +67,32 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def script() -> int:
-    """`main` as a whole process. It skips Python's teardown, which is a quarter of a short command's time."""
-    returned: list[int] = []
+    """`main` as a whole process, with its signals and its progress messages."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("\r" * sys.stderr.isatty() + "duomic: %(message)s"))
+    progress.log.addHandler(handler)
+    progress.log.setLevel(logging.INFO)
+    progress.log.propagate = False
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup ignores SIGHUP
+            signal.signal(number, _terminate)
+    try:
+        status = main()
+    except _Terminated as terminated:  # the parent sees death by that signal, which systemd takes for clean
+        signal.signal(terminated.number, signal.SIG_DFL)
+        signal.raise_signal(terminated.number)
+        raise
+    try:
+        print(end="", flush=True)
+    except OSError:  # already reported. Python would try again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # the last collections would walk all of numba's objects
+    return status
 
-    @atexit.register  # first, so that it runs last
-    def leave() -> None:
-        if returned:  # or else `main` raised, and Python reports that
-            with suppress(OSError):
-                print(end="", flush=True)
-            os._exit(returned[0])
 
-    returned.append(main())
-    return returned[0]
+def _terminate(number: int, _frame: object) -> None:
+    if not isinstance(sys.exception(), _Terminated):  # a second signal must not interrupt the cleanup
+        # Python drops an exception that is raised in a finaliser or a callback from C, so repeat it.
+        signal.signal(signal.SIGALRM, lambda *_: _terminate(number, None))
+        signal.alarm(1)
+        raise _Terminated(number)

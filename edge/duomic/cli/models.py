@@ -13,11 +13,12 @@ from duomic.tools import plots
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="NAME", help="show this model, by name or file, in full")
     parser.add_argument("--plot", type=Path, metavar="PNG", help="draw the named source model's states")
+    parser.add_argument("--force", action="store_true", help="replace a picture that duomic did not draw")
 
 
 def run(args: argparse.Namespace) -> None:
     if args.name:
-        _show(directory.locate(args.name), args.plot)
+        _show(directory.locate(args.name), args.plot, args.force)
     elif args.plot:
         raise DuomicError(f"name the model to draw, as in `duomic models speech --plot {args.plot}`")
     else:
@@ -41,10 +42,10 @@ def _list() -> None:
     print(f"\nYour models go in {directory.user_directory()}", *directory.library().problems, sep="\n")
 
 
-def _show(path: Path, picture: Path | None) -> None:
+def _show(path: Path, picture: Path | None, force: bool) -> None:
     stored = modelfile.load(path)
     if picture:
-        with plots.drawing(picture, (15, 6), inputs=[path]) as figure:
+        with plots.drawing(picture, (15, 6), inputs=[path], force=force) as figure:
             plots.states(figure, Mixture.load(path), path.stem)
     facts = {"file": path, "kind": stored.kind, **stored.settings, "credit": stored.credit or "none given"}
     for name, value in facts.items():

@@ -4,35 +4,18 @@ import argparse
 import json
 import shutil
 import sys
-import time
 from contextlib import suppress
 from typing import Any
 
-from paho.mqtt.client import MQTTMessage
-
-from duomic.cli.subscribing import Subscription, add_broker_arguments, broker_from
+from duomic.cli.subscribing import add_broker_arguments, broker_from, stop_at_signals
+from duomic.cli.terminal import Progress, say
 from duomic.errors import DuomicError
-from duomic.service.settings import DeviceSettings
+from duomic.tools.fleet import Fleet
 
 ONCE_S = 2.0
-ASK_S = 5.0  # a device sends live readings for twice this long after being asked
-MAX_LIVE = 50  # devices
-METER = 10  # characters, from -70 to -10 dBFS
+METER_CHARACTERS = 10  # from -70 to -10 dBFS
 _ROW = "{:<16} {:<9} {:<5} {:>5}  {:<14}  {:<14}  {:>5}  {:<10} {:>5}  {}"
-_HEADINGS = (
-    "DEVICE",
-    "STATE",
-    "VOICE",
-    "ANGLE",
-    "LEFT dBFS",
-    "RIGHT dBFS",
-    "CUT",
-    "BACKGROUND",
-    "CPU",
-    "PROBLEMS",
-)
-
-Fleet = dict[str, dict[str, Any]]
+_HEADINGS = "DEVICE,STATE,VOICE,ANGLE,LEFT dBFS,RIGHT dBFS,CUT,BACKGROUND,CPU,PROBLEMS"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,60 +27,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     settings = broker_from(args)
-    base, ids = settings.base_topic, [DeviceSettings(id=device).id for device in args.devices]
-    topics = [
-        f"{base}/{device}/{kind}"
-        for device in ids or "+"
-        for kind in ("availability", "status", "presence", "live")
-    ]
-    subscription = Subscription(settings, topics)
-    fleet: Fleet = {}
+    with Progress(f"connecting to {settings}"):
+        fleet = Fleet(settings, args.devices, say)
+    stop_at_signals(fleet.subscription)
     redraw = sys.stdout.isatty() and not args.json
-    asked: dict[str, float] = {}
-    due = time.monotonic() + 0.2
-    for arrived in subscription.turns(ONCE_S if args.once else args.seconds):
-        for message in arrived:
-            _merge(fleet, message)
-        if (now := time.monotonic()) < due:
-            continue
-        due = now + (0.2 if redraw else 1.0)
-        for device in _ordered(fleet)[:MAX_LIVE]:
-            if now >= asked.get(device, -ASK_S) + ASK_S and fleet[device].get("online"):
-                asked[device] = now
-                subscription.client.publish(f"{base}/{device}/set/live", str(2 * ASK_S))
+    for _ in fleet.watch(ONCE_S if args.once else args.seconds, 0.2 if redraw else 1.0):
         if not args.once:
             _print(fleet, as_json=args.json, redraw=redraw)
-    if not fleet:
-        raise DuomicError(f"no device is known under {topics[0]} on {settings}: check the id, and the ACL")
+    if not fleet.states:
+        topic = fleet.subscription.topics[0]
+        raise DuomicError(f"no device is known under {topic} on {settings}: check the id, and the ACL")
     if args.once:
         _print(fleet, as_json=args.json, redraw=False)
 
 
-def _merge(fleet: Fleet, message: MQTTMessage) -> None:
-    device, kind = message.topic.split("/")[-2:]
-    if not message.payload:  # a retired device's retained messages are being cleared
-        fleet.pop(device, None)
-    elif kind == "availability":
-        fleet.setdefault(device, {})["online"] = message.payload == b"online"
-    elif kind == "presence":
-        fleet.setdefault(device, {})["voice"] = message.payload == b"ON"
-    else:
-        with suppress(RecursionError, TypeError, ValueError):
-            fleet[device] = fleet.get(device, {}) | json.loads(message.payload)
-
-
-def _ordered(fleet: Fleet) -> list[str]:
-    """Devices in trouble come first, so that they fit on the screen."""
-    return sorted(
-        fleet, key=lambda name: (bool(fleet[name].get("online")) and fleet[name].get("health") == "ok", name)
-    )
-
-
 def _print(fleet: Fleet, *, as_json: bool, redraw: bool) -> None:
     if as_json:
-        lines = [json.dumps(fleet[device] | {"device": device}) for device in sorted(fleet)]
+        lines = [json.dumps(fleet.states[device] | {"device": device}) for device in sorted(fleet.states)]
     else:
-        lines = [_ROW.format(*_HEADINGS), *(_row(device, fleet[device]) for device in _ordered(fleet))]
+        lines = [
+            _ROW.format(*_HEADINGS.split(",")),
+            *(_row(device, fleet.states[device]) for device in fleet.by_urgency()),
+        ]
     if redraw:
         width, height = shutil.get_terminal_size()
         if len(lines) >= height:
@@ -128,4 +79,5 @@ def _row(device: str, state: dict[str, Any]) -> str:
 def _meter(level: float | None) -> str:
     if level is None:
         return "-"
-    return f"{'#' * min(max(round((level + 70) / 60 * METER), 0), METER):.<{METER}}{level:4.0f}"
+    filled = min(max(round((level + 70) / 60 * METER_CHARACTERS), 0), METER_CHARACTERS)
+    return f"{'#' * filled:.<{METER_CHARACTERS}}{level:4.0f}"

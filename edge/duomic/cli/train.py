@@ -1,8 +1,11 @@
 """`duomic train`: learn a model from recordings. Each kind of model has a module of its own."""
 
 import argparse
+import zipfile
 from importlib import import_module
 from pathlib import Path
+
+from duomic.errors import DuomicError
 
 _MODULES = {
     "mixture": "train_mixture",
@@ -26,4 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int | None:
+    if args.out.is_file() and args.out.stat().st_size and not zipfile.is_zipfile(args.out):
+        raise DuomicError(f"{args.out} exists and is not a model: choose another name for --out")
     return import_module(f"duomic.cli.{_MODULES[args.kind]}").run(args)

@@ -1,28 +1,28 @@
 """Reading and writing sound files. Samples are float32, shaped (frames, channels)."""
 
-import mmap
+import fcntl
 import os
-import re
-import stat
+import struct
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import soundfile
 
 from duomic import RATE
-from duomic.dsp.samples import RATES, finite, mono, resample, resampled
+from duomic.dsp.samples import RATES, Meter, finite, mono, resample, resampled
 from duomic.errors import DuomicError
-from duomic.storage import mp3
-from duomic.storage.files import replacing
+from duomic.storage import wav
+from duomic.storage.files import replacing, tag
 
 __all__ = ["DEMO", "PHRASES", "Recording", "find", "read", "read_mono", "resample", "write", "writing"]
 
 DEMO = Path(__file__).parents[1] / "demo.flac"
 PHRASES = Path(__file__).parents[1] / "phrases.ogg"  # dry synthetic speech, to check a learnt noise with
+PIPE = Path("-")  # standard input or output
 ANY = (1, 64)  # channels, least and most
 
 # Suffix: container and coding written. Float keeps both very quiet sound and peaks above full scale.
@@ -32,105 +32,69 @@ _WRITTEN = {
     ".ogg": ("OGG", "VORBIS"),
     ".mp3": ("MP3", "MPEG_LAYER_III"),
 }
-_SUFFIXES = {*_WRITTEN, ".opus", ".oga", ".aif", ".aiff"}
-_BLOCK = 1 << 15  # frames
-_UNKNOWN_SIZE = 0x7FFF0000  # bytes: a recorder that writes to a pipe states at least this
-_UNKNOWN_FRAMES = 1 << 62
-_WAV_BYTES = (1 << 32) - (1 << 24)  # of sound, leaving room for a header and one more block
-_TAGS = 1 << 26  # bytes, at most, that are not sound
-_CUT = "is truncated: it ends before its sound does"
-_JOINED = "is several files joined end to end: give each by itself, or join their sound with sox"
+SUFFIXES = {  # looked for in a folder
+    *_WRITTEN,
+    *(".aac", ".aif", ".aifc", ".aiff", ".amr", ".au", ".bwf", ".caf", ".m4a", ".m4b", ".mka", ".oga"),
+    *(".opus", ".rf64", ".w64", ".weba", ".wma", ".wv"),
+    *(".3gp", ".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mts", ".ogv", ".webm"),
+}
+_WRITE_FRAMES = 1 << 15  # at most, at once: the Vorbis encoder holds each write on the stack
+_WAV_BYTES = (1 << 32) - (1 << 24)  # of samples, leaving room for a header and one more write
 
-
-class _Forward(soundfile.SoundFile):
-    """soundfile seeks after each read of a seekable file, which makes MP3 click at every block."""
-
-    def seekable(self) -> bool:
-        return False
+Put = Callable[[np.ndarray], None]
 
 
 class Recording:
-    """An open sound file, checked as it is read."""
+    """An open sound or video file, or a pipe. It is read whole or refused, never cut short.
 
-    def __init__(self, path: Path, *, channels: tuple[int, int] = ANY) -> None:
+    channels: how many it may have, least and most. seekable: allow a pipe to be read more than once.
+    """
+
+    def __init__(self, path: Path, *, channels: tuple[int, int] = ANY, seekable: bool = False) -> None:
+        from duomic.storage.decoder import Decoder
+
         self.path = path = Path(path)
-        with ExitStack() as stack:
-            try:
-                self._open(stack)
-            except OSError as error:
-                raise DuomicError(f"cannot read {path}: {error.strerror}") from error
-            except (soundfile.SoundFileError, TypeError) as error:
-                raise DuomicError(
-                    f"{path} is not WAV, FLAC, Ogg or MP3 audio, or its header is damaged"
-                ) from error
-            self.rate: int = self._file.samplerate
-            self.channels: int = self._file.channels
-            self.frames: int | None = self._file.frames if self._file.frames < _UNKNOWN_FRAMES else None
-            if fault := self._fault(*channels):
-                raise DuomicError(f"{path} {fault}")
-            self._parts = stack.pop_all()
-
-    def _open(self, stack: ExitStack) -> None:
-        if not stat.S_ISREG((status := self.path.stat()).st_mode):
-            raise DuomicError(f"{self.path} is not a plain file")
-        if not status.st_size:
-            raise DuomicError(f"{self.path} is empty")
-        at, self._size = mp3.start(self.path), status.st_size
-        self._pipe = None if at is None else stack.enter_context(mp3.piped(self.path, at))
-        source = os.dup(self._pipe.fileno()) if self._pipe else os.fsencode(self.path)
-        self._file = stack.enter_context(_Forward(source))
-
-    def _fault(self, least: int, most: int) -> str | None:
-        """libsndfile reads part of a file as if it were the whole, and says so only in its log."""
-        log = self._file.extra_info
-        sizes = re.findall(r"(?:data|SSND|Riff size) : (\d+) \(should be (\d+)\)", log)
-        if any(int(held) < int(stated) < _UNKNOWN_SIZE for stated, held in sizes):
-            return _CUT
-        if "lacks an end-of-stream" in log and "Junk after the last page" in log:
-            return _CUT
-        if self._file.format == "OGG":
-            with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-                if data.find(b"OggS\0\2", 512) > 0:  # a later stream's first page
-                    return _JOINED
-        stated = re.search(r"^data : (\d+)", log, re.MULTILINE) if "WAV" in self._file.format else None
-        if stated and self._size > max(_UNKNOWN_SIZE, int(stated[1]) + _TAGS):
-            return "is longer than a WAV header can state: convert it with `sox --ignore-length IN OUT.flac`"
-        if self.frames == 0:
-            return "is empty: it holds no samples"
-        if not least <= self.channels <= most:
-            found = "is mono" if self.channels == 1 else f"has {self.channels} channels"
-            return f"{found}; this needs {least if least == most else f'{least} to {most}'} channels"
-        if not RATES[0] <= self.rate <= RATES[1]:
-            return f"is sampled at {self.rate} Hz; this needs {RATES[0]} to {RATES[1]} Hz"
-        return None
+        self.name = "standard input" if path == PIPE else str(path)
+        with self._naming_errors(), ExitStack() as stack:
+            if os.isatty(0) if path == PIPE else path.is_dir() or path.is_char_device():
+                raise DuomicError("is not a plain file or a pipe")
+            file = stack.enter_context(open(0 if path == PIPE else path, "rb", closefd=path != PIPE))
+            self._decoder = decoder = Decoder(file, stack, seekable=seekable)
+            self.rate, self.channels = decoder.original_rate, decoder.channels
+            self.seconds = decoder.seconds  # as stated or estimated; None if unknown
+            self.live = decoder.live  # a pipe that is read as it arrives, and so only once
+            self.notes = [f"{self.name} {note}" for note in decoder.notes]
+            least, most = channels
+            if not least <= self.channels <= most:
+                found = "is mono" if self.channels == 1 else f"has {self.channels} channels"
+                raise DuomicError(f"{found}; this needs {least}{f' to {most}' * (most > least)} channels")
+            if not RATES[0] <= self.rate <= RATES[1]:
+                raise DuomicError(f"is sampled at {self.rate} Hz; this needs {RATES[0]} to {RATES[1]} Hz")
+            self._started, self._resources = False, stack.pop_all()
 
     def blocks(self, rate: int | None = None) -> Iterator[np.ndarray]:
-        """The sound in pieces of a second or two, resampled to `rate`. A sample that is no number is 0."""
-        return resampled(self._decoded(), self.rate, rate or self.rate, self.channels)
+        """The sound from its start, in pieces, resampled to `rate`. A sample that is not finite becomes 0."""
+        with self._naming_errors():
+            if self._started:
+                self._decoder.rewind()
+            self._started = True
+            decoded = map(finite, self._decoder.blocks())
+            yield from resampled(decoded, self._decoder.rate, rate or self.rate, self.channels)
 
-    def _decoded(self) -> Iterator[np.ndarray]:
-        frames, shape = 0, (_BLOCK, self.channels)
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
         try:
-            while len(block := self._file.read(out=(room := np.full(shape, np.nan, np.float32)))):
-                frames += len(block)
-                yield finite(block)
-        except soundfile.SoundFileError as error:
-            if self.frames or not self._pipe or self._pipe.read(1):
-                cause = f"is truncated or damaged after {frames / self.rate:.1f} s"
-                raise DuomicError(f"{self.path} {cause}") from error
-            block = room[~np.isnan(room[:, 0])]  # a recorder that was stopped leaves half an MP3 frame
-            frames += len(block)
-            yield finite(block)
-        if frames < (self.frames or 1):
-            raise DuomicError(f"{self.path} is truncated: it ends after {frames / self.rate:.1f} s")
-        if self._pipe and mp3.more_follows(self._pipe):
-            raise DuomicError(f"{self.path} {_JOINED}")
+            yield
+        except DuomicError as error:
+            raise DuomicError(f"{self.name} {error}") from error
+        except OSError as error:
+            raise DuomicError(f"cannot read {self.name}: {error.strerror}") from error
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._parts.close()
+        self._resources.close()
 
 
 def read(
@@ -138,14 +102,13 @@ def read(
 ) -> tuple[np.ndarray, int]:
     """The whole file, (n, C), and its rate, which is `rate` if that is given."""
     with Recording(path, channels=channels) as recording:
-        rate, limit = rate or recording.rate, max_seconds or np.inf
-        if (seconds := (recording.frames or 0) / recording.rate) > limit:
-            raise DuomicError(f"{path} lasts {seconds:.0f} s; the limit is {limit:.0f} s")
-        blocks, length = [], 0
-        for block in recording.blocks(rate):
+        rate = rate or recording.rate
+        blocks = []
+        for block in (source := Meter(recording.blocks(rate))):
             blocks.append(block)
-            if (length := length + len(block)) > limit * rate + 1:  # it did not state its length
-                raise DuomicError(f"{path} lasts longer than the limit, which is {limit:.0f} s")
+            if max_seconds and source.length > max_seconds * rate + 1:
+                seconds = max(recording.seconds or 0, source.length / rate)
+                raise DuomicError(f"{recording.name} lasts {seconds:.0f} s; the limit is {max_seconds:.0f} s")
         return np.concatenate(blocks), rate
 
 
@@ -156,33 +119,53 @@ def read_mono(path: Path, rate: int = RATE, *, max_seconds: float | None = None)
 
 @contextmanager
 def writing(
-    path: Path, rate: int, channels: int, *, inputs: Iterable[Path] = (), subtype: str | None = None
-) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yield a function that appends samples. The file appears, whole, when the block succeeds."""
-    path = Path(path)
+    path: Path,
+    rate: int,
+    channels: int,
+    *,
+    inputs: Iterable[Path] = (),
+    subtype: str | None = None,
+    command: str | None = None,
+    force: bool = False,
+) -> Iterator[Put]:
+    """Yield a function that appends samples. The file appears, whole, when the block succeeds.
+
+    It never replaces one of `inputs`. With a `command`, the file is tagged as that command's, and without
+    `force` it replaces only an empty file or one with the same tag. `PIPE` gets a float WAV stream.
+    """
+    path, comment = Path(path), tag(command) if command else ""
+    if path == PIPE:
+        with _streaming(rate, channels, comment) as put:
+            yield put
+        return
     if path.suffix.lower() not in _WRITTEN:
         raise DuomicError(f"cannot tell the format of {path}: end its name with {', '.join(_WRITTEN)}")
     container, coding = _WRITTEN[path.suffix.lower()]
-    with replacing(path, inputs=inputs) as scratch:
-        create = partial(soundfile.SoundFile, os.fsencode(scratch), "w", rate, channels, subtype or coding)
+    with replacing(path, inputs=inputs, writer=None if force else command) as scratch:
+
+        def create(container: str) -> soundfile.SoundFile:
+            name = os.fsencode(scratch)
+            file = soundfile.SoundFile(name, "w", rate, channels, subtype or coding, format=container)
+            if comment:
+                setattr(file, "comment" if container == "MP3" else "software", comment)
+            return file
+
         try:
-            file = create(format=container)
+            file = create(container)
         except soundfile.SoundFileError as error:
             raise DuomicError(f"{path} cannot hold {channels} channels at {rate} Hz: use .wav") from error
-
-        most = _WAV_BYTES // (4 * channels)  # frames that surely fit
 
         def put(x: np.ndarray) -> None:
             nonlocal file
             try:
-                for start in range(0, len(x), _BLOCK):  # the Vorbis encoder holds each write on the stack
-                    file.write(x[start : start + _BLOCK])
-                    if file.format == "WAV" and file.frames > most and scratch.stat().st_size > _WAV_BYTES:
+                for start in range(0, len(x), _WRITE_FRAMES):
+                    file.write(x[start : start + _WRITE_FRAMES])
+                    if file.format == "WAV" and scratch.stat().st_size > _WAV_BYTES:
                         file.close()  # its sizes would wrap around, so it starts again as RF64
                         with soundfile.SoundFile(os.fsencode(scratch)) as written:
                             scratch.unlink()
-                            file = create(format="RF64")
-                            for block in written.blocks(_BLOCK):
+                            file = create("RF64")
+                            for block in written.blocks(_WRITE_FRAMES):
                                 file.write(block)
             except (soundfile.SoundFileError, AssertionError) as error:  # soundfile asserts on a short write
                 raise DuomicError(f"cannot write {path}: is the disk full?") from error
@@ -193,11 +176,31 @@ def writing(
             file.close()
 
 
-def write(
-    path: Path, x: np.ndarray, rate: int, *, inputs: Iterable[Path] = (), subtype: str | None = None
-) -> None:
-    """Write (n,) or (n, C) atomically, in the format that the suffix names, and never over an input."""
-    with writing(path, rate, x.shape[1] if x.ndim == 2 else 1, inputs=inputs, subtype=subtype) as put:
+@contextmanager
+def _streaming(rate: int, channels: int, comment: str) -> Iterator[Put]:
+    """Float WAV on standard output, which libsndfile will not write to a pipe."""
+    if (out := sys.stdout.buffer).isatty():
+        raise DuomicError("standard output is a terminal: pipe the sound to a program, or name a file")
+    described = struct.pack("<HHIIHHH", 3, channels, rate, 4 * channels * rate, 4 * channels, 32, 0)
+    header = wav.open_ended(described, comment=comment)
+
+    def put(x: np.ndarray) -> None:
+        nonlocal header
+        out.write(header + x.astype("<f4").tobytes())
+        out.flush()
+        header = b""
+
+    redirected = out.seekable() and not fcntl.fcntl(out, fcntl.F_GETFL) & os.O_APPEND
+    start, length = out.tell() if redirected else 0, len(header)
+    yield put
+    if redirected and length < (size := out.tell() - start) < _WAV_BYTES:  # a file can state its length
+        os.pwrite(out.fileno(), struct.pack("<I", size - 8), start + 4)
+        os.pwrite(out.fileno(), struct.pack("<I", size - length), start + length - 4)
+
+
+def write(path: Path, x: np.ndarray, rate: int, **options: Any) -> None:
+    """Write (n,) or (n, C) in the format that the suffix names. The options are those of `writing`."""
+    with writing(path, rate, x.shape[1] if x.ndim == 2 else 1, **options) as put:
         put(x)
 
 
@@ -210,7 +213,7 @@ def find(paths: Iterable[Path]) -> list[Path]:
         if not path.is_dir():
             found.append(path)
             continue
-        inside = (each for each in path.rglob("[!.]*") if each.suffix.lower() in _SUFFIXES and each.is_file())
+        inside = (each for each in path.rglob("[!.]*") if each.suffix.lower() in SUFFIXES and each.is_file())
         if not (sounds := sorted(inside)):
             raise DuomicError(f"{path} holds no sound files")
         found += sounds

@@ -2,51 +2,61 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from duomic import RATE
-from duomic.errors import DuomicError
-from duomic.storage.files import replacing
+from duomic.errors import DuomicError, require_extra
+from duomic.storage.files import replacing, require_replaceable, tag
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from duomic.separation.mixtures.mixture import Mixture
 
-FORMATS = (".png", ".svg", ".pdf", ".jpg")
-TOP = 4000  # Hz: harmonics are too close to see in a picture that goes higher
-RANGE = 60  # dB between a spectrogram's darkest and brightest
+_WRITER = "for a plot"
+FORMATS: dict[str, dict[str, Any]] = {  # suffix: how matplotlib stores the tag
+    ".png": {"metadata": {"Software": tag(_WRITER)}},
+    ".svg": {"metadata": {"Creator": tag(_WRITER)}},
+    ".pdf": {"metadata": {"Creator": tag(_WRITER)}},
+    ".jpg": {"pil_kwargs": {"comment": tag(_WRITER)}},
+}
+TOP_HZ = 4000  # harmonics are too close to see in a picture that goes higher
+RANGE_DB = 60  # between a spectrogram's darkest and brightest
 _COLUMNS = 1600
-_SPECTRA = 16  # in a column, at most
+_SPECTRA_PER_COLUMN = 16  # at most
 
 
-def require(path: Path | None = None) -> None:
-    """Fail now, and not after the work, if the picture could not be drawn."""
-    if not find_spec("matplotlib"):
-        raise DuomicError("drawing needs matplotlib: pip install matplotlib")
-    if path and path.suffix.lower() not in FORMATS:
+def require(path: Path, *, force: bool = False) -> None:
+    """Fail now, and not after the work, if the picture could not be drawn or saved."""
+    require_extra("plot", "matplotlib", "drawing")
+    if path.suffix.lower() not in FORMATS:
         raise DuomicError(f"cannot tell the format of {path}: end its name with {', '.join(FORMATS)}")
+    require_replaceable(path, writer=None if force else _WRITER)
 
 
 @contextmanager
-def drawing(path: Path, size: tuple[float, float], *, inputs: Iterable[Path] = ()) -> Iterator["Figure"]:
-    """Yield a figure of `size` inches, which is saved if the block succeeds."""
-    require(path)
+def drawing(
+    path: Path, size: tuple[float, float], *, inputs: Iterable[Path] = (), force: bool = False
+) -> Iterator["Figure"]:
+    """Yield a figure of `size` inches, which is saved if the block succeeds.
+
+    Without `force`, it replaces only an empty file or another of duomic's plots.
+    """
+    require(path, force=force)
     from matplotlib.figure import Figure
 
     with replacing(path, inputs=inputs) as scratch:
         figure = Figure(size, dpi=100, layout="constrained")
         yield figure
-        figure.savefig(scratch)
+        figure.savefig(scratch, **FORMATS[path.suffix.lower()])
 
 
 class Trace:
-    """The outline and spectrogram of a stream of (n, C) blocks. Columns merge, to bound memory."""
+    """The envelope and spectrogram of a stream of (n, C) blocks. Columns merge, to bound memory."""
 
     def __init__(self, rate: int, channels: int) -> None:
         self.rate, self.channels, self.length = rate, channels, 0
@@ -54,7 +64,7 @@ class Trace:
         self._hop, self._merged = self._size // 4, 1  # frames in a column
         self._window = np.hanning(self._size).astype(np.float32)
         self._held = np.zeros((self._size // 2, channels), np.float32)
-        bins = min(TOP * self._size // rate, self._size // 2) + 1
+        bins = min(TOP_HZ * self._size // rate, self._size // 2) + 1
         self.top = (bins - 1) * rate / self._size  # Hz
         # For each channel: the highest sample, the lowest negated, and the power in each bin.
         self.columns = np.zeros((0, channels, 2 + bins), np.float32)
@@ -63,7 +73,7 @@ class Trace:
         self.length += len(block)
         x = self._held = np.concatenate([self._held, block])
         if count := max((len(x) - self._size) // self._hop + 1, 0) // self._merged * self._merged:
-            step = max(self._merged // _SPECTRA, 1)
+            step = max(self._merged // _SPECTRA_PER_COLUMN, 1)
             rows = np.ascontiguousarray(x.T)
             frames = sliding_window_view(rows, self._size, axis=1)[:, :: step * self._hop][:, : count // step]
             middle = rows[:, (self._size - self._hop) // 2 :][:, : count * self._hop]
@@ -107,7 +117,7 @@ def compare(figure: "Figure", before: Trace, after: Trace, names: Sequence[str] 
                 aspect="auto",
                 extent=(0, seconds, 0, trace.top / 1000),
                 cmap="magma",
-                vmin=brightest - RANGE,
+                vmin=brightest - RANGE_DB,
                 vmax=brightest,
             )
             spectrogram.set_ylabel("kHz")
@@ -123,7 +133,7 @@ def size_for(rows: int) -> tuple[float, float]:
 
 
 def before_after(
-    path: Path, before: np.ndarray, after: np.ndarray, rate: int, names: Sequence[str] | None = None
+    path: Path, before: np.ndarray, after: np.ndarray, rate: int, *, force: bool = False
 ) -> None:
     """Draw two whole sounds, each (n,) or (n, C)."""
     traces = []
@@ -132,12 +142,12 @@ def before_after(
         traces.append(Trace(rate, columns.shape[1]))
         for start in range(0, len(columns), rate):
             traces[-1].push(columns[start : start + rate])
-    with drawing(path, size_for(max(trace.channels for trace in traces))) as figure:
-        compare(figure, traces[0], traces[1], names)
+    with drawing(path, size_for(max(trace.channels for trace in traces)), force=force) as figure:
+        compare(figure, traces[0], traces[1])
 
 
 def states(figure: "Figure", model: "Mixture", name: str) -> None:
-    """Each state's spectrum, from dull to bright; how common it is; and an HMM's transitions."""
+    """Each state's spectrum, in order of spectral centroid; its prior; and an HMM's transitions."""
     hertz = np.linspace(0, RATE / 2, model.shapes.shape[1])
     order = np.argsort(model.variance @ np.log(hertz + 50) / model.variance.sum(axis=1))
     edges, decibels = np.arange(len(order) + 1) + 0.5, 10 / np.log(10)
@@ -145,7 +155,7 @@ def states(figure: "Figure", model: "Mixture", name: str) -> None:
     spectra, priors, *rest = figure.subplots(1, len(widths), sharey=True, width_ratios=widths)
     shapes = model.shapes[order, 8:] * decibels
     shapes -= shapes.max(axis=1, keepdims=True)
-    mesh = spectra.pcolormesh(hertz[7:], edges, shapes, cmap="magma", vmin=-RANGE, rasterized=True)
+    mesh = spectra.pcolormesh(hertz[7:], edges, shapes, cmap="magma", vmin=-RANGE_DB, rasterized=True)
     spectra.set(xscale="log", xlabel="Hz", ylabel="state")
     spectra.set_xticks(ticks := [50, 100, 200, 500, 1000, 2000, 4000, 8000], map(str, ticks))
     spectra.set_title(f"{name}: the spectrum of each state", parse_math=False)
