@@ -24,6 +24,9 @@ def _frame(sound, at, layout):
 
 def encode(path, *tracks, codec, container=None, video=False, piped=False, default=None, **options):
     """Write (n, C) tracks at `RATE` with FFmpeg's muxers. `piped` keeps them from seeking back."""
+    if codec == "mp3":  # PyAV's build of LAME fails with "output buffer too small"
+        soundfile.write(path, tracks[0], RATE, bitrate_mode="CONSTANT", compression_level=0.4)
+        return Path(path)
     with (
         Path(path).open("wb") as file,
         av.open(_Pipe(file) if piped else file, "w", container, options=options) as output,

@@ -137,4 +137,6 @@ def test_samples_that_are_not_finite_become_zero():
 
 
 def test_opus_keeps_the_rate_that_it_was_made_from(band):
-    assert audio.read(encoded(band[0], "opus", "OGG", "OPUS", 16000, None))[1] == 16000
+    x, rate = audio.read(path := encoded(band[0], "opus", "OGG", "OPUS", RATE, None))
+    assert (rate, len(x)) == (RATE, 3 * RATE)
+    assert scenes.si_sdr(x[:, 0], soundfile.read(path)[0][:, 0]) > 25

@@ -24,7 +24,7 @@ FILES = {
     "a.opus": {"codec": "libopus"},
     "a.flac": {"codec": "flac"},
     "piped.flac": {"codec": "flac", "container": "flac", "piped": True},
-    "a.mp3": {"codec": "libmp3lame"},
+    "a.mp3": {"codec": "mp3"},
     "a.aiff": {"codec": "pcm_s16be"},
     "a.caf": {"codec": "pcm_s16le"},
     "a.w64": {"codec": "pcm_s24le"},

@@ -83,7 +83,7 @@ def test_listen_as_the_manual_runs_it(tmp_path, broker):
             stranger = broker.subscribe("unused")
             device.hear(1.024, True)
             device.hear(1, False)
-            device.remote.link.close()
+            device.connection.close()
             for topic in ("voice", "utterance"):
                 stranger.publish(f"duomic/kitchen/{topic}", "not audio")
             assert all(b"skipped" in listener.stderr.readline() for listener in listeners)

@@ -60,7 +60,7 @@ class Recording:
                 raise DuomicError("is not a plain file or a pipe")
             file = stack.enter_context(open(0 if path == PIPE else path, "rb", closefd=path != PIPE))
             self._decoder = decoder = Decoder(file, stack, seekable=seekable)
-            self.rate, self.channels = decoder.original_rate, decoder.channels
+            self.rate, self.channels = decoder.rate, decoder.channels
             self.seconds = decoder.seconds  # as stated or estimated; None if unknown
             self.live = decoder.live  # a pipe that is read as it arrives, and so only once
             self.notes = [f"{self.name} {note}" for note in decoder.notes]
@@ -79,7 +79,7 @@ class Recording:
                 self._decoder.rewind()
             self._started = True
             decoded = map(finite, self._decoder.blocks())
-            yield from resampled(decoded, self._decoder.rate, rate or self.rate, self.channels)
+            yield from resampled(decoded, self.rate, rate or self.rate, self.channels)
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:

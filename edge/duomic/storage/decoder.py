@@ -4,6 +4,7 @@ Import it only to open a file: the daemon must not load FFmpeg.
 """
 
 import io
+import logging
 import mmap
 import os
 import re
@@ -34,7 +35,9 @@ _LOGGED_FAULTS = {  # FFmpeg reports these only in its log
 }
 _MATROSKA_HEADER = re.compile(rb"\x1a\x45\xdf\xa3.{0,64}(?:webm|matroska)", re.DOTALL)
 _HEAD_BYTES = 4096
+_FULL_BAND = {"cutoff": "1", "filter_size": "128"}  # for Opus, which holds nothing above its original band
 
+logging.getLogger("libav").addHandler(logging.NullHandler())
 av.logging.set_level(av.logging.WARNING)
 av.logging.set_skip_repeated(False)
 
@@ -70,10 +73,11 @@ class Decoder:
         codec = self._stream.codec_context
         self.rate: int = codec.sample_rate
         self.channels: int = codec.channels
-        self.original_rate = self.rate
-        if codec.name == "opus" and self._container.format.name == "ogg":  # always decoded at 48 kHz
+        if (
+            codec.name == "opus" and self._container.format.name == "ogg"
+        ):  # is decoded at 48 kHz, whatever it was
             stated = int.from_bytes(codec.extradata[12:16], "little")
-            self.original_rate = stated if stated in (8000, 12000, 16000, 24000) else self.rate
+            self.rate = stated if stated in (8000, 12000, 16000, 24000) else self.rate
         self.seconds: float | None = self._duration()  # may be an estimate
 
     def _check_ends(self) -> None:
@@ -133,8 +137,9 @@ class Decoder:
 
     def blocks(self) -> Iterator[np.ndarray]:
         """float32 (n, channels): `BLOCK_FRAMES` or a little more at a time, or what a live pipe has sent."""
-        frames, fifo, convert = self._frames(), av.AudioFifo(), av.AudioResampler("flt")
-        while True:
+        frames, fifo, ended = self._frames(), av.AudioFifo(), False
+        convert = av.AudioResampler("flt", rate=self.rate, options=_FULL_BAND)
+        while not ended:
             with _watching_log():
                 for frame in frames:
                     frame.pts = None
@@ -144,8 +149,7 @@ class Decoder:
                         raise DuomicError(JOINED) from error
                     if self.live or fifo.samples >= BLOCK_FRAMES:
                         break
-            if not fifo.samples:
-                return
+            ended = not fifo.samples  # then `read` gives None, which flushes the resampler
             for converted in convert.resample(fifo.read()):
                 samples = np.frombuffer(
                     cast(bytes, converted.planes[0]), np.float32, converted.samples * self.channels
@@ -154,9 +158,10 @@ class Decoder:
 
     def _frames(self) -> Iterator[av.AudioFrame]:
         codec, name = self._stream.codec_context, self._container.format.name
+        rate = codec.sample_rate
         if self._big_endian and codec.name.endswith("le"):  # FFmpeg takes RIFX for little-endian
             codec = av.CodecContext.create(codec.name[:-2] + "be", "r")
-            codec.sample_rate, codec.layout = self.rate, self._stream.codec_context.layout
+            codec.sample_rate, codec.layout = rate, self._stream.codec_context.layout
         count, failed, end, next_pts = 0, False, 0, None
         try:
             for packet in self._samples(self._unfinished) if self._unfinished else self._packets():
@@ -170,23 +175,23 @@ class Decoder:
                     failed |= next_pts not in (None, packet.pts)
                     next_pts = (packet.pts or 0) + frames[0].samples
                 if frames and failed:
-                    raise DuomicError(f"is damaged at {count / self.rate:.1f} s, or {JOINED}")
+                    raise DuomicError(f"is damaged at {count / rate:.1f} s, or {JOINED}")
                 for frame in frames:
-                    if (frame.sample_rate, frame.layout.nb_channels) != (self.rate, self.channels):
+                    if (frame.sample_rate, frame.layout.nb_channels) != (rate, self.channels):
                         raise DuomicError(JOINED)
                     count += frame.samples
                     yield frame
         except av.FFmpegError as error:
-            raise DuomicError(f"is damaged at {count / self.rate:.1f} s, or {JOINED}") from error
+            raise DuomicError(f"is damaged at {count / rate:.1f} s, or {JOINED}") from error
         if not count:
             raise DuomicError("is empty or truncated: it holds no samples")
         stated = name in _COUNTS_SAMPLES and self._container.duration_estimation_method == "stream"
         slack = 2 * codec.frame_size if name == "mp3" else 1  # encoders count their padding differently
-        short = stated and count < (self.seconds or 0) * self.rate - slack
+        short = stated and count < (self.seconds or 0) * rate - slack
         if short or (failed and not stated and name != "mp3"):  # a trailing tag fails to decode, too
-            raise DuomicError(f"{TRUNCATED}: it ends after {count / self.rate:.1f} s")
+            raise DuomicError(f"{TRUNCATED}: it ends after {count / rate:.1f} s")
         if name in _STOPS_AT_STATED_END and self._size - end > self._metadata_bytes():
-            raise DuomicError(f"holds more than the {count / self.rate:.1f} s that it states, or {JOINED}")
+            raise DuomicError(f"holds more than the {count / rate:.1f} s that it states, or {JOINED}")
 
     def _metadata_bytes(self) -> float:
         """The most that may follow the last packet: a waveform overview, or cover art or video."""
