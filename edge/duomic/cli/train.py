@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from duomic.errors import DuomicError
+from duomic.storage.files import require_replaceable
 
 _MODULES = {
     "mixture": "train_mixture",
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int | None:
+    require_replaceable(args.out, inputs=args.inputs)
     if args.out.is_file() and args.out.stat().st_size and not zipfile.is_zipfile(args.out):
         raise DuomicError(f"{args.out} exists and is not a model: choose another name for --out")
     return import_module(f"duomic.cli.{_MODULES[args.kind]}").run(args)
