@@ -13,10 +13,10 @@ from wyoming.event import Event, read_event, write_event
 from wyoming.info import Describe, Info
 
 from duomic.outputs.base import ButtonPressed, Recognised
+from duomic.outputs.lva import LvaOutput
 from duomic.outputs.wyoming import WyomingOutput
 from duomic.recognition.commands import Intent
 from duomic.service.controls import Controls
-from duomic.service.lva import LvaOutput
 from duomic.service.state import SavedControls
 from rigs import clients
 from rigs.alsa import Card, encode

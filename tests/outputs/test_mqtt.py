@@ -2,6 +2,8 @@
 
 import json
 import socket
+import ssl
+import subprocess
 import time
 from contextlib import suppress
 
@@ -14,6 +16,7 @@ from duomic import RATE, DuomicError
 from duomic.outputs.base import ButtonPressed, Interrupted, Recognised, StatusReport
 from duomic.outputs.broker import BrokerSettings, check
 from duomic.outputs.clips import Clip, Cutter
+from duomic.outputs.mqtt import connection
 from duomic.recognition.commands import Intent
 from rigs.broker import Broker, certificates, free_port
 from rigs.daemon import Device, chunk, examples
@@ -218,6 +221,49 @@ def test_tls_verifies_the_broker_and_presents_a_certificate(tmp_path):
         ]:
             with Device(tmp_path, port, mqtt=good | change) as device:
                 assert words in device.problem("broker")
+
+
+def test_a_ca_made_as_mosquittos_manual_says_is_trusted(tmp_path, monkeypatch):
+    for command in (
+        "req -new -x509 -days 2 -extensions v3_ca -nodes -subj /CN=home -keyout ca.key -out ca.crt",
+        "req -new -nodes -subj /CN=localhost -keyout server.key -out server.csr",
+        "x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -days 2 -out server.crt",
+    ):
+        subprocess.run(["openssl", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    certificates(tmp_path / "other")
+
+    def as_in_python_3_13(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    files = f"cafile {tmp_path}/ca.crt\ncertfile {tmp_path}/server.crt\nkeyfile {tmp_path}/server.key"
+    with Broker(tmp_path, extra=f"listener {(port := free_port())} 127.0.0.1\n{files}"):
+        check(BrokerSettings("localhost", port, ca_file=tmp_path / "ca.crt"))
+        for host, ca in (("127.0.0.1", "ca.crt"), ("localhost", "other/ca.crt")):
+            with pytest.raises(DuomicError, match="not trusted"):
+                check(BrokerSettings(host, port, ca_file=tmp_path / ca))
+
+
+def test_dialling_goes_on_after_any_exception(tmp_path, broker, monkeypatch):
+    with Device(tmp_path, broker.port) as device:
+        with monkeypatch.context() as patch:
+            patch.setattr(connection, "dial", lambda *_, **__: 1 / 0)
+            assert "ZeroDivisionError" in device.problem("broker")
+        assert not device.connect().problems
+
+
+@pytest.mark.parametrize("step_s", [-3600, 3600])
+def test_a_step_of_the_wall_clock_changes_no_length_and_drops_nothing(tmp_path, broker, monkeypatch, step_s):
+    subscriber = broker.subscribe("duomic/#")
+    with Device(tmp_path, broker.port).connect() as device:
+        device.hear(0.64, True)
+        monkeypatch.setattr(time, "time", lambda real=time.time: real() + step_s)
+        device.outputs.interrupt(muted=False)
+        device.until(lambda: len(subscriber.on("event")) == 2)
+    assert subscriber.on("event")[1].json["seconds"] == 0.64
+    assert samples(subscriber.wait("utterance")) == (0, 10240)
 
 
 def test_the_password_can_be_a_systemd_credential(tmp_path, monkeypatch):

@@ -155,6 +155,11 @@ class Device:
         self.outputs.close()
 
 
+def can_mount():
+    command = ["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/tmp"]
+    return not subprocess.run(command, capture_output=True).returncode
+
+
 def examples(page, language):
     """The code blocks in `language` on a page of the manual."""
     text = (Path(__file__).parents[2] / "docs" / page).read_text()

@@ -14,7 +14,7 @@ from wyoming.event import read_event
 from duomic.outputs.clips import Clip
 from rigs.alsa import Card
 from rigs.broker import Broker, free_port, until
-from rigs.daemon import DUOMIC, Daemon, settings
+from rigs.daemon import DUOMIC, Daemon, can_mount, settings
 
 CONTINUOUS = {"audio": "continuous"}
 
@@ -152,11 +152,6 @@ def test_a_slow_wyoming_client_and_a_flood_of_commands(tmp_path, broker, room):
         while any(read_event(reader).payload):
             pass
         daemon.status(lambda status: status["muted"] and not {"wyoming", "flood"} & set(status["problems"]))
-
-
-def can_mount():
-    command = ["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/tmp"]
-    return not subprocess.run(command, capture_output=True).returncode
 
 
 @pytest.mark.skipif(not can_mount(), reason="needs a private mount namespace")

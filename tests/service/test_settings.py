@@ -12,6 +12,7 @@ from duomic.cli import main
 from duomic.service import schema
 from duomic.service.settings import Settings, load
 from duomic.service.state import SavedControls, Store
+from duomic.storage.modelfile import SHIPPED
 from rigs.daemon import examples
 
 KEYS = list(schema.keys(Settings))
@@ -139,6 +140,23 @@ def test_audio_in_the_clear_needs_consent(tmp_path, capsys, mqtt, starts):
     assert ("mqtt.audio" in capsys.readouterr().err) != starts
 
 
+def test_check_refuses_what_the_daemon_would(tmp_path, refused, duomic, monkeypatch):
+    def check(text):
+        loaded(tmp_path, text)
+        return "run", "--check", "--config", tmp_path / "duomic.toml"
+
+    assert "ok" in duomic(*check(f'cleaner.model = "{SHIPPED / "live.npz"}"')).out
+    assert "whole-file.npz" in refused(*check(f'cleaner.model = "{SHIPPED / "whole-file.npz"}"'))
+    (tmp_path / "commands.toml").write_text('[intents]\nOrder = "zzyzx"')
+    assert "zzyzx" in refused(*check('mqtt = {}\ncommands.file = "commands.toml"'))
+    for tap in ("commands.toml", "absent/tap", "x" * 108):
+        assert "outputs.tap" in refused(*check(f'outputs.tap = "{tap}"'))
+    (tmp_path / "password").write_text("x" * 70000)
+    assert "too long" in refused(*check('[mqtt]\nusername = "pi"\npassword_file = "password"'))
+    monkeypatch.setitem(sys.modules, "alsaaudio", None)
+    assert "duomic[alsa]" in refused(*check(""))
+
+
 def test_check_and_monitor_load_no_maths(tmp_path):
     loaded(tmp_path, "[mqtt]\n[wyoming]")
     script = "import sys, duomic.cli.monitor; assert not duomic.cli.main(sys.argv[1:]); print(*sys.modules)"
@@ -153,7 +171,7 @@ def test_the_first_state_format_opens_and_the_settings_file_outranks_it(tmp_path
     assert Store(tmp_path, 0.8).saved == SavedControls("button", 0.8, 0.8)
 
 
-@pytest.mark.parametrize("damage", [b"", b"\0" * 80, b"[]", b'{"muted_by": 3}'])
+@pytest.mark.parametrize("damage", [b"", b"\0" * 80, b"[]", b'{"muted_by": 3}', b"[" * 5000], ids=range(5))
 def test_a_damaged_state_starts_muted(tmp_path, damage):
     (tmp_path / "state.json").write_bytes(damage)
     store = Store(tmp_path, 1.0)

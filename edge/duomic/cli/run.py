@@ -6,9 +6,9 @@ import os
 import signal
 from pathlib import Path
 
-from duomic.outputs import broker
 from duomic.service import lean
 from duomic.service import settings as settings_file
+from duomic.service.check import check, check_quickly
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,14 +30,12 @@ def run(args: argparse.Namespace) -> None:
         if not args.check:
             return
     settings = settings_file.load(args.config)
-    settings.require_consent()
-    if settings.mqtt:
-        broker.configure(settings.mqtt, "")  # reads the password and certificates
     if args.check:
-        _check_files(settings)
+        check(settings)
         print(f"{args.config or 'settings'}: ok")
         return
 
+    check_quickly(settings)
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(format=stamp + "%(levelname)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("duomic").setLevel(logging.INFO)
@@ -48,14 +46,3 @@ def run(args: argparse.Namespace) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: daemon.stop())
     daemon.run()
-
-
-def _check_files(settings: settings_file.Settings) -> None:
-    if settings.cleaner.model:
-        from duomic.storage import modelfile
-
-        modelfile.load(settings.cleaner.model, "network")
-    if settings.commands and settings.commands.file:
-        from duomic.recognition.commands import load_commands
-
-        load_commands(settings.commands.file)

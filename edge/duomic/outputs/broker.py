@@ -8,7 +8,7 @@ import ssl
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from paho.mqtt.client import Client, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
@@ -23,6 +23,8 @@ AudioMode = Literal["voice", "continuous", "off"]
 CREDENTIAL = "mqtt-password"  # the name to give systemd's LoadCredential=
 KEEPALIVE_S = 15
 ANSWER_S = 5.0
+SESSION_S = 7 * 86400  # how long the broker keeps a mute for a device that is away
+MAX_LOGIN_BYTES = 65535  # of any MQTT string
 MAX_INCOMING_BYTES = 2 << 20  # the longest utterance is under 1 MB
 
 
@@ -90,25 +92,36 @@ class BrokerSettings:
         return "the broker at {}:{}".format(*self.address)
 
 
-def configure(broker: BrokerSettings, client_id: str) -> Client:
-    """A client, not yet connected. Secrets are read afresh, so they can be replaced."""
-    protocol = MQTTv5 if broker.protocol == "5" else MQTTv311
-    client = Client(CallbackAPIVersion.VERSION2, client_id, protocol=protocol, reconnect_on_failure=False)
+def configure(broker: BrokerSettings, client_id: str, *, resume: bool = False) -> Client:
+    """A client, not yet connected. Secrets are read afresh, so they can be replaced.
+
+    With `resume`, given to `dial` too, the broker keeps the client's session while it is away.
+    """
+    protocol, clean = (MQTTv5, None) if broker.protocol == "5" else (MQTTv311, not resume)
+    client = Client(
+        CallbackAPIVersion.VERSION2, client_id, clean, protocol=protocol, reconnect_on_failure=False
+    )
     if broker.username:
-        client.username_pw_set(broker.username, _password(broker) or None)
+        password = _password(broker)
+        if max(len(broker.username.encode()), len(password.encode())) > MAX_LOGIN_BYTES:
+            raise DuomicError("mqtt.username or its password is too long: check mqtt.password_file")
+        client.username_pw_set(broker.username, password or None)
     if broker.encrypted:
         client.tls_set_context(_tls_context(broker))
     return client
 
 
-def dial(client: Client, broker: BrokerSettings) -> None:
+def dial(client: Client, broker: BrokerSettings, *, resume: bool = False) -> None:
     """Open the socket and send CONNECT. Blocks for the name look-up and the TCP and TLS handshakes."""
-    limits = None
+    options: dict[str, Any] = {}
     if broker.protocol == "5":
         limits = Properties(PacketTypes.CONNECT)
         limits.MaximumPacketSize = MAX_INCOMING_BYTES
+        limits.ReceiveMaximum = 65535  # or Mosquitto sends a backlog 20 messages at a time
+        limits.SessionExpiryInterval = SESSION_S if resume else 0
+        options = {"clean_start": not resume, "properties": limits}
     try:
-        client.connect(*broker.address, keepalive=KEEPALIVE_S, properties=limits)
+        client.connect(*broker.address, keepalive=KEEPALIVE_S, **options)
     except ssl.SSLCertVerificationError as error:
         fix = "check mqtt.ca_file, mqtt.host and the clock"
         raise DuomicError(f"{broker} is not trusted ({error.verify_message}): {fix}") from error
@@ -169,6 +182,8 @@ def _tls_context(broker: BrokerSettings) -> ssl.SSLContext:
     key = "ca_file"
     try:
         context = ssl.create_default_context(cafile=broker.ca_file)
+        # Python 3.13's strict mode refuses a CA with no keyUsage, which is what mosquitto-tls(7) makes.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         key = "cert_file and mqtt.key_file"
         if broker.cert_file:  # the empty password keeps OpenSSL from prompting for one
             context.load_cert_chain(broker.cert_file, broker.key_file, password="")

@@ -7,8 +7,9 @@ import json
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from duomic.hardware.recording import POSITION, tap_path
 from duomic.outputs.base import Chunk, Output
 
 MAX_READERS = 4
+RETRY_S = 0.1
 
 
 class Tap(Output):
@@ -66,19 +68,20 @@ class Tap(Output):
                     reader.close()
 
     def _accept(self) -> None:
-        with suppress(OSError):  # closed
-            while True:
-                reader = self._server.accept()[0]
-                try:
-                    reader.send(json.dumps(self._status()).encode(), socket.MSG_NOSIGNAL)
-                except OSError:
-                    reader.close()
-                    continue
-                self._send(b"")
-                if len(self._readers) < MAX_READERS:
-                    self._readers.append(reader)
-                else:
-                    reader.close()
+        while self._path:
+            try:
+                self._admit(self._server.accept()[0])
+            except Exception:  # closed, out of descriptors, or the reader has gone: none may end the thread
+                time.sleep(RETRY_S)
+
+    def _admit(self, reader: socket.socket) -> None:
+        with ExitStack() as refused:
+            refused.enter_context(reader)
+            reader.send(json.dumps(self._status()).encode(), socket.MSG_NOSIGNAL)
+            self._send(b"")
+            if len(self._readers) < MAX_READERS:
+                self._readers.append(reader)
+                refused.pop_all()
 
 
 def _listen(path: Path) -> socket.socket:

@@ -3,6 +3,7 @@
 Everything here runs under the audio lock, so nothing here may wait on a disk, a socket or a device.
 """
 
+import math
 import time
 from typing import TYPE_CHECKING
 
@@ -29,6 +30,7 @@ class AudioLoop:
         self.samples = 0  # captured so far
         self._controls, self._lock = controls, controls.lock
         self._last_block_at = time.monotonic()
+        self._unmuted_at = math.inf
         self._running = False
         controls.listeners.append(self._apply)
         for control in ("mute", "strength"):
@@ -40,8 +42,8 @@ class AudioLoop:
         return time.monotonic() - self._last_block_at
 
     def start(self) -> None:
-        for output in self.outputs:
-            with self._lock:  # no audio flows yet, but the button may be pressed
+        with self._lock:  # no audio flows yet, but the button may be pressed
+            for output in self.outputs:
                 output.start()
         self._running, self._last_block_at = True, time.monotonic()
 
@@ -60,6 +62,8 @@ class AudioLoop:
             self.outputs.poll()  # first, so that a mute that has arrived applies to this block
             if block.gap:
                 self._interrupt()
+            if self.pipeline.muted and captured_at + len(block.samples) / RATE >= self._unmuted_at:
+                self.pipeline.mute(False)
             heard, delay = self.pipeline.process(block.samples, block.playback), self.pipeline.delay
             self.samples += len(heard.voice)
             self._controls.clock_s = self.samples / RATE
@@ -95,6 +99,8 @@ class AudioLoop:
     def on_intents(self, recogniser: "ThreadedRecogniser") -> None:
         """Called on the recogniser's thread, so that an intent need not wait for the next block."""
         with self._lock:
+            if not self._running:
+                return
             self.outputs.poll()  # a mute that has arrived discards them
             for intent in recogniser.collect():
                 self.outputs.notify(Recognised(intent))
@@ -102,10 +108,12 @@ class AudioLoop:
     def _apply(self, control: str) -> None:
         controls, cleaner = self._controls, self.pipeline.cleaner
         match control:
+            case "mute" if controls.muted or controls.withheld:
+                self._unmuted_at = math.inf
+                self.pipeline.mute(True)
+                self._interrupt()
             case "mute":
-                self.pipeline.mute(controls.muted)
-                if controls.muted:
-                    self._interrupt()
+                self._unmuted_at = time.monotonic()  # `process` unmutes, as older audio may wait in the ring
             case "strength":
                 cleaner.strength = controls.saved.strength
             case "tv":

@@ -26,6 +26,7 @@ class Controls:
         self.lock = threading.RLock()
         self.listeners: list[Callable[[str], None]] = []
         self.saved = saved
+        self.withheld = False
         self.clock_s = 0.0  # audio so far: timers run on it, as the cleaner's hints do
         self._until_s = dict.fromkeys(TIMERS_S, 0.0)
         self._commands: dict[str, Callable[[str], None]] = {
@@ -51,15 +52,22 @@ class Controls:
         with self.lock:
             self._mute(None if self.muted else "button")
 
+    def withhold(self, withheld: bool) -> None:
+        """Silence the audio, without muting, while commands wait unread: one of them may be a mute."""
+        if withheld != self.withheld:
+            with self.lock:
+                self.withheld = withheld
+                self._changed("mute")
+
     def request_status(self) -> None:
         with self.lock:
             self._changed("status")
 
-    def command(self, name: str, text: str, *, retained: bool) -> None:
-        """Obey a command from the network, or raise DuomicError."""
+    def command(self, name: str, text: str, *, stale: bool) -> None:
+        """Obey a command from the network, or raise DuomicError. A `stale` one may only mute."""
         text = text.strip().lower()
-        if retained and not (name == "mute" and _SWITCH.get(text)):
-            raise DuomicError("a retained command may be stale, so it is ignored: send it without retain")
+        if stale and not (name == "mute" and _SWITCH.get(text)):
+            raise DuomicError("a retained or queued command may be stale: send it again, without retain")
         if name not in self._commands:
             raise DuomicError("no such command: choose from " + ", ".join(self._commands))
         with self.lock:

@@ -1,7 +1,8 @@
 """The daemon: it starts the parts, does their upkeep on the main thread, and stops them.
 
 The capture thread runs `audio_loop`, and never waits on a disk or a socket. The main thread wakes once a
-second, or when a control changes, for all that may: health, status, logs and the outputs' upkeep.
+second, or when a control changes, for all that may: health, status, logs and the outputs' upkeep. The
+controls are saved by a third thread, so that a mute reaches the disk whatever the main one waits for.
 """
 
 import time
@@ -16,7 +17,7 @@ from duomic.service.backgrounds import Backgrounds
 from duomic.service.controls import Controls
 from duomic.service.health import log
 from duomic.service.settings import Settings
-from duomic.service.state import Store
+from duomic.service.state import Saver, Store
 from duomic.service.status import Reporter
 
 TICK_S = 1.0
@@ -33,9 +34,12 @@ class Daemon:
         self._wakeups: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
         self._store = Store(settings.device.state_folder, settings.cleaner.strength)
         self._controls = controls = Controls(self._store.saved)
-        controls.listeners.append(lambda _: self._wake())
         self._capture = capture = Capture(settings.capture, lambda block: loop.process(block))
+        capture.mute(controls.muted)
+        controls.listeners.append(self._on_control)
         with ExitStack() as opened:  # closes the parts again if a later one cannot be opened
+            self._saver = Saver(self._store, self._wake)
+            opened.callback(self._saver.close)
             recogniser, intents = wiring.recogniser(settings, lambda source: loop.on_intents(source))
             if recogniser:
                 opened.callback(recogniser.close)
@@ -68,11 +72,16 @@ class Daemon:
                 systemd.notify("STOPPING=1")
                 self._capture.stop()
                 self._loop.stop()
-                self._store.save(self._controls.saved)
         log.info("stopped")
 
     def stop(self) -> None:
         self._stopping = True
+        self._wake()
+
+    def _on_control(self, name: str) -> None:
+        if name == "mute":
+            self._capture.mute(self._controls.muted)
+        self._saver.submit(self._controls.saved)
         self._wake()
 
     def _wake(self) -> None:
@@ -92,10 +101,9 @@ class Daemon:
     def _tick(self) -> None:
         self._capture.check()
         self._loop.poll_if_paused()
-        self._store.save(saved := self._controls.saved)
         for output in self._loop.outputs:
             output.upkeep()
-        self._reporter.report(saved)
+        self._reporter.report(self._saver.written)
         sinks = [output for output in self._loop.outputs if output.dropped_seconds is not None]
         if sinks and all(output.ended for output in sinks):
             self.stop()  # it was the head of a shell pipeline, and must give the card back

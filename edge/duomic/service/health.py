@@ -3,19 +3,20 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Container
 from typing import Any
 
 log = logging.getLogger("duomic")
 
 QUIET_S = 60.0  # a problem that comes and goes is logged once in this time
-REMEMBERED = 10
+MAX_RECENT = 10
 
 
 class Health:
     def __init__(self) -> None:
         self.problems: dict[str, str] = {}
-        self.state = "ok"
-        self._recent: deque[dict[str, Any]] = deque(maxlen=REMEMBERED)
+        self._hearing = True
+        self._recent: deque[dict[str, Any]] = deque(maxlen=MAX_RECENT)
         self._logged_at: dict[str, float] = {}
         self._unresolved: set[str] = set()  # codes whose last line in the log is a warning
 
@@ -31,15 +32,19 @@ class Health:
         for code in self._unresolved - problems.keys():
             log.info("%s: recovered", code)
             self._unresolved.remove(code)
-        self.problems = problems
-        self.state = "failed" if not hearing else "degraded" if problems else "ok"
+        self.problems, self._hearing = problems, hearing
 
-    def status(self) -> dict[str, Any]:
-        """`recent_problems` shows what happened while the broker was away, with no need of a shell."""
-        return {"health": self.state, "problems": self.problems, "recent_problems": list(self._recent)}
+    def status(self, hidden: Container[str]) -> dict[str, Any]:
+        """Without the `hidden` codes. `recent_problems` shows what happened while the broker was away."""
+        problems = {code: message for code, message in self.problems.items() if code not in hidden}
+        recent = [entry for entry in list(self._recent) if entry["code"] not in hidden]
+        return {"health": self._grade(problems), "problems": problems, "recent_problems": recent}
 
     def summary(self) -> str:
-        return "; ".join([self.state, *self.problems.values()])
+        return "; ".join([self._grade(self.problems), *self.problems.values()])
+
+    def _grade(self, problems: dict[str, str]) -> str:
+        return "failed" if not self._hearing else "degraded" if problems else "ok"
 
     def _remember(self, code: str, message: str) -> None:
         for earlier in [entry for entry in self._recent if entry["code"] == code]:

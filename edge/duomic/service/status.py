@@ -12,6 +12,7 @@ import numba
 
 from duomic import RATE, __version__
 from duomic.errors import DuomicError
+from duomic.hardware import channels
 from duomic.hardware.capture import Capture
 from duomic.outputs.base import LiveReadings, StatusReport
 from duomic.service import systemd
@@ -59,7 +60,7 @@ class Reporter:
             status = {
                 "device": self._device,
                 "time": round(time.time(), 3),
-                **self._health.status(),
+                **self._health.status(hidden=channels.CODES if loop.pipeline.muted else ()),
                 **self._control_fields(),
                 **readings,
                 "echo_reduction_db": round(float(echo.reduction_db), 1) if echo else None,
@@ -126,7 +127,10 @@ class Reporter:
     def _due(self) -> bool:
         """Whether to publish now. If so, the present fields count as published."""
         now, background = time.monotonic(), self._backgrounds.kind
-        fields = self._health.summary(), self._control_fields()
+        blank = (
+            self._loop.pipeline.muted or None in self._capture.status()["levels_db"]
+        )  # just after an unmute
+        fields = self._health.summary(), self._control_fields(), blank
         interval_s = STATUS_S if background == self._published_background else BACKGROUND_S
         if fields == self._published and now < self._published_at + interval_s:
             return False

@@ -35,7 +35,7 @@ def _echo() -> None:
     from duomic.echo.canceller import EchoCanceller
 
     EchoCanceller().warm_up()
-    for name in ("outputs.wyoming", "service.daemon", "service.lva", "service.recognition"):
+    for name in ("outputs.wyoming", "service.daemon", "outputs.lva", "service.recognition"):
         import_module(f"duomic.{name}")
 
 

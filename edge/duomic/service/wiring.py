@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from duomic.hardware import pipes
+from duomic.hardware.boards import Board, boards
 from duomic.hardware.capture import Capture
 from duomic.hardware.panel import Panel
 from duomic.outputs.alsa import AlsaOutput
@@ -39,16 +40,19 @@ def recogniser(
     return ThreadedRecogniser(Spotter(commands), on_intents), commands.intents
 
 
+def cleaner(settings: Settings, board: Board | None = None) -> Cleaner:
+    spacing = (board or boards()["generic"]).spacing
+    return Cleaner(post_filter=settings.cleaner.post_filter, model=settings.cleaner.model, spacing=spacing)
+
+
 def pipeline(settings: Settings, capture: Capture, recogniser: "ThreadedRecogniser | None") -> Pipeline:
     """With its kernels compiled."""
-    wanted = settings.cleaner
-    cleaner = Cleaner(post_filter=wanted.post_filter, model=wanted.model, spacing=capture.board.spacing)
-    echo = None
+    separator, echo = cleaner(settings, capture.board), None
     if capture.has_reference:
         from duomic.echo.canceller import EchoCanceller
 
-        echo = EchoCanceller(lag=cleaner.delay)
-    built = Pipeline(cleaner, echo=echo, recogniser=recogniser)
+        echo = EchoCanceller(lag=separator.delay)
+    built = Pipeline(separator, echo=echo, recogniser=recogniser)
     built.warm_up()
     return built
 
@@ -76,7 +80,7 @@ def outputs(
         yield WyomingOutput(settings.wyoming.host, settings.wyoming.port, name)
     yield from mqtt_outputs(settings, controls, intents)
     if settings.lva:
-        from duomic.service.lva import LvaOutput
+        from duomic.outputs.lva import LvaOutput
 
         yield LvaOutput(settings.lva.url, controls)
     panel = Panel(capture.board, leds=settings.panel.leds, button=settings.panel.button, on_button=on_button)

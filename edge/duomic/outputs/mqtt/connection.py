@@ -1,8 +1,13 @@
 """The daemon's connection to the broker. No call waits on the network, and nothing is delivered late.
 
 The caller's thread drives the socket through `poll`; only dialling runs on a thread of its own.
+
+A mute must never be missed, or be read late. So the session outlasts the connection, and the broker queues
+the QoS 1 subscriptions meanwhile. A new connection publishes nothing until it has read those and the retained
+messages. Each poll reads all that has arrived, and a flood suspends the QoS 0 subscriptions.
 """
 
+import math
 import random
 import select
 import socket
@@ -27,12 +32,26 @@ from duomic.outputs.base import Output
 from duomic.outputs.broker import ANSWER_S, BrokerSettings, configure, dial, refusal
 from duomic.outputs.mqtt.deadlines import Deadlines
 
-FIRST_CONNECTION_S = 0.5  # the longest that the microphone waits for the broker
+FIRST_CONNECTION_S = 2.0  # the longest that the microphone waits for the broker
+CATCH_UP_S = 3.0  # the longest that queued messages delay going online
 FIRST_RETRY_S, LAST_RETRY_S = 0.25, 8.0
 MAX_UNACKNOWLEDGED = 100  # QoS 1 messages
 INFLIGHT_WINDOW = 10  # with more unacknowledged, paho might queue one, and QoS 0 would overtake it
-READ_BUDGET_S = 0.005  # for each poll, however many messages wait
+READ_BUDGET_S = 0.25  # of CPU time in one poll. The capture ring holds 1 s
+FLOOD_PER_S = 100  # incoming messages
+SUSPEND_S = 1.0
 ACL_CHECK_S = 30.0  # how often a QoS 0 topic is sent at QoS 1, which alone reports a denial
+
+
+class RateMeter:
+    def __init__(self) -> None:
+        self._second = self._count = 0
+
+    def count(self) -> int:
+        """Count one more. Returns how many there have been in this second."""
+        second = int(time.monotonic())
+        self._second, self._count = second, self._count + 1 if second == self._second else 1
+        return self._count
 
 
 class Connection(Output):
@@ -42,10 +61,18 @@ class Connection(Output):
     def __init__(self, broker: BrokerSettings, device: str) -> None:
         self.broker, self.device = broker, device
         self.prefix = f"{broker.base_topic}/{device}/"
-        self.connected = False
+        self.connected = False  # and caught up: messages handled before then were queued or retained
+        self.backlogged = False  # the last poll left messages unread
         self.connections = 0
         self.announcers: list[Callable[[], None]] = []  # each publishes its state on a new connection
         self._handlers: dict[str, Callable[[MQTTMessage], None]] = {}
+        self._qos: dict[str, int] = {}  # of each subscription
+        self._subscribing: dict[int, list[str]] = {}  # topics, by packet id
+        self._catch_up_probe: int | None = None  # its packet id
+        self._queue_seen = False  # a QoS 1 message has arrived since that was sent
+        self._incoming = RateMeter()
+        self._resubscribe_at = math.inf
+        self._was_flooded = False
         self._client: Client | None = None
         self._dialled: SimpleQueue[Client | str] = SimpleQueue()  # a client, or why there is none
         self._dialling = False
@@ -73,9 +100,11 @@ class Connection(Output):
     def status(self) -> dict[str, Any]:
         return {"mqtt_connected": self.connected, "mqtt_connections": self.connections}
 
-    def subscribe(self, topic: str, handler: Callable[[MQTTMessage], None]) -> None:
-        """Call before the first `poll`. The handler runs inside `poll`."""
-        self._handlers[topic] = handler
+    def subscribe(self, topic: str, handler: Callable[[MQTTMessage], None] | None, qos: int = 0) -> None:
+        """Call before the first `poll`, inside which the handler runs. None leaves it to a wildcard's."""
+        self._qos[topic] = qos
+        if handler:
+            self._handlers[topic] = handler
 
     def announce(self) -> None:
         for announcer in self.announcers:
@@ -105,7 +134,7 @@ class Connection(Output):
         self._deadlines.sent(now, age_s, len(payload), audio_s)
 
     def start(self) -> None:
-        """Wait for the first attempt to connect, so that the first words are sent."""
+        """Wait for the first attempt to connect, so that a waiting mute applies from the first sample."""
         self._poll_until(lambda: self.connected or bool(self._failure), FIRST_CONNECTION_S)
 
     def poll(self) -> None:
@@ -113,15 +142,17 @@ class Connection(Output):
         if client is None:
             self._dial(now)
             return
-        drained = self._read(client, now)
+        self._read(client)
         if self._socket.fileno() < 0:
             self._drop(self._reason_if_closed)
             return
+        if now > self._resubscribe_at and not self.backlogged:
+            self._subscribe(client)
         if client.want_write():
             client.loop_write()
         if self._deadlines.needs_probe(now):
             self._probe(client, now)
-        if drained and self._deadlines.missed(now):
+        if not self.backlogged and self._deadlines.missed(now):
             self._drop(f"{self.broker} stalled, so audio was dropped: check it and the network")
         elif now > self._keepalive_at:
             self._keepalive_at = now + 1
@@ -151,9 +182,11 @@ class Connection(Output):
             self._client.on_publish = self._on_publish
             self._unacknowledged[self._client.publish(topic, payload, 1, retain, properties).mid] = topic
 
-    def _probe(self, client: Client, now: float) -> None:
+    def _probe(self, client: Client, now: float) -> int:
         """UNSUBSCRIBE from an unused topic is always answered and changes nothing. paho hides PINGREQ."""
-        self._deadlines.probed(now, client.unsubscribe(self.prefix + "probe")[1] or 0)
+        packet = client.unsubscribe(self.prefix + "probe")[1] or 0
+        self._deadlines.probed(now, packet)
+        return packet
 
     def _cork(self, corked: bool) -> None:
         with suppress(OSError):  # paho has closed the socket, which the next poll finds
@@ -165,9 +198,13 @@ class Connection(Output):
         decrypted = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()  # which poll misses
         return bool(decrypted or self._poller.poll(0))
 
-    def _read(self, client: Client, now: float) -> bool:
-        """Handle what has arrived. False if some is left."""
+    def _read(self, client: Client) -> None:
+        self.backlogged, limit_s = False, None
         while self._readable():
+            limit_s = limit_s or time.thread_time() + READ_BUDGET_S
+            if time.thread_time() > limit_s:
+                self.backlogged = True
+                return
             try:
                 client.loop_read()
             except Exception:  # paho raises many kinds on a malformed packet, and none may stop the audio
@@ -175,14 +212,14 @@ class Connection(Output):
                 self._socket.close()
             while self._deferred:
                 self._deferred.popleft()()
-            if time.monotonic() > now + READ_BUDGET_S:
-                return not self._readable()
-        return True
 
     def _dial(self, now: float) -> None:
         if not self._dialling and now >= self._retry_at:
             self._dialling = True
-            threading.Thread(target=self._open, name="mqtt-dial", daemon=True).start()
+            try:
+                threading.Thread(target=self._open, name="mqtt-dial", daemon=True).start()
+            except RuntimeError as error:
+                self._dialled.put(f"cannot dial {self.broker} ({error}): is memory short?")
         elif not self._dialled.empty():
             self._dialling = False
             if isinstance(client := self._dialled.get(), str):
@@ -195,21 +232,23 @@ class Connection(Output):
 
     def _open(self) -> None:
         try:
-            client = configure(self.broker, f"duomic-{self.device}")
+            client = configure(self.broker, f"duomic-{self.device}", resume=True)
             client.will_set(self.prefix + "availability", "offline", qos=1, retain=True)
             client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
             client.on_subscribe, client.on_unsubscribe = self._on_subscribe, self._on_unsubscribe
             for topic, handler in self._handlers.items():
                 client.message_callback_add(topic, partial(self._on_message, handler))
-            dial(client, self.broker)
+            dial(client, self.broker, resume=True)
             if not isinstance(opened := client.socket(), socket.socket):
                 raise DuomicError(refusal(self.broker, None))
             opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             opened.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # close by reset
             self._socket: socket.socket = opened
             self._dialled.put(client)
-        except (DuomicError, OSError) as error:
+        except DuomicError as error:
             self._dialled.put(str(error))
+        except Exception as error:  # `_dial` waits for an answer, so there must be one
+            self._dialled.put(f"cannot connect to {self.broker} ({type(error).__name__}): check [mqtt]")
 
     def _drop(self, reason: str | None) -> None:
         """Forget the connection and all that it still holds."""
@@ -224,14 +263,30 @@ class Connection(Output):
         self._client, self.connected, self._failure = None, False, reason
         self.dropped_seconds += self._deadlines.audio_s
         self._deadlines = Deadlines()
-        self._unacknowledged.clear()
-        self._acl_check_at.clear()
+        self.backlogged = self._was_flooded = False
+        self._catch_up_probe, self._resubscribe_at = None, math.inf
+        for held in (self._unacknowledged, self._acl_check_at, self._subscribing):
+            held.clear()
 
-    def _go_online(self, client: Client) -> None:
+    def _subscribe(self, client: Client) -> None:
+        self._resubscribe_at = math.inf
+        self._subscribing[client.subscribe(list(self._qos.items()))[1] or 0] = list(self._qos)
+
+    def _shed_flood(self, client: Client) -> None:
+        """Have the broker send only the QoS 1 subscriptions for a while, if it granted them."""
+        kept = {topic for topic, qos in self._qos.items() if qos}
+        if self._resubscribe_at == math.inf and not kept & self._denied.keys():
+            client.unsubscribe([topic for topic in self._qos if topic not in kept])
+            self._resubscribe_at, self._was_flooded = time.monotonic() + SUSPEND_S, True
+
+    def _catch_up(self, client: Client) -> None:
+        """Probe until an answer comes with no queued message before it. Retained ones precede the first."""
+        now = time.monotonic()
+        if self._catch_up_probe is None or (self._queue_seen and now < self._opened_at + CATCH_UP_S):
+            self._catch_up_probe, self._queue_seen = self._probe(client, now), False
+            return
         self.connected, self._failure = True, None
         self.connections += 1
-        self._denied.clear()
-        client.subscribe([(topic, 0) for topic in self._handlers])
         self.announce()
         self.publish(self.prefix + "availability", "online", retain=True)
 
@@ -242,26 +297,35 @@ class Connection(Output):
             self._reason_if_closed = refusal(self.broker, reason)
         else:
             self._reason_if_closed = f"lost {self.broker}: if that repeats, see that device.id is unique"
-            self._deferred.append(partial(self._go_online, client))
+            self._denied.clear()
+            self._deferred.append(partial(self._subscribe, client))
 
     def _on_disconnect(self, _client: Client, _data: Any, _flags: Any, reason: ReasonCode, *_: Any) -> None:
         if reason == "Session taken over":
             self._reason_if_closed = "another device on the broker has this id: give each its own device.id"
 
     def _on_message(
-        self, handler: Callable[[MQTTMessage], None], _client: Client, _data: Any, message: MQTTMessage
+        self, handler: Callable[[MQTTMessage], None], client: Client, _data: Any, message: MQTTMessage
     ) -> None:
-        self._deferred.append(partial(handler, message))
+        self._queue_seen |= message.qos > 0
+        if self._incoming.count() > FLOOD_PER_S:
+            self._deferred.append(partial(self._shed_flood, client))
+        if not (message.retain and self.connected and self._was_flooded):  # resubscribing repeats those
+            self._deferred.append(partial(handler, message))
 
     def _on_subscribe(
-        self, _client: Client, _data: Any, _id: int, reasons: list[ReasonCode], *_: Any
+        self, client: Client, _data: Any, packet: int, reasons: list[ReasonCode], *_: Any
     ) -> None:
-        for topic, reason in zip(self._handlers, reasons, strict=False):
+        for topic, reason in zip(self._subscribing.pop(packet, ()), reasons, strict=False):
             if reason.is_failure:
                 self._denied[topic] = str(reason)
+        if self._catch_up_probe is None:
+            self._deferred.append(partial(self._catch_up, client))
 
-    def _on_unsubscribe(self, _client: Client, _data: Any, packet: int, *_: Any) -> None:
+    def _on_unsubscribe(self, client: Client, _data: Any, packet: int, *_: Any) -> None:
         self._deadlines.answered(packet)
+        if packet == self._catch_up_probe and not self.connected:
+            self._deferred.append(partial(self._catch_up, client))
 
     def _on_publish(self, client: Client, _data: Any, packet: int, reason: ReasonCode, *_: Any) -> None:
         if topic := self._unacknowledged.pop(packet, None):

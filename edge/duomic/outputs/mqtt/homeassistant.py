@@ -73,7 +73,7 @@ def describe(device: str, name: str, topic: str, intents: Sequence[str]) -> dict
     disabled = {"enabled_by_default": False}  # these would fill the recorder's database
     diagnostic = {"entity_category": "diagnostic"}
     components = {
-        "mute": switch("Mute", "muted", "mute", "mdi:microphone-off"),
+        "mute": switch("Mute", "muted", "mute", "mdi:microphone-off") | {"qos": 1},  # so it is queued
         "tv": switch("TV is playing", "tv", "tv", "mdi:television"),
         "listening": switch("Listening", "listening", "listening", "mdi:ear-hearing"),
         "strength": entity(

@@ -73,7 +73,9 @@ class TopicsOutput(Output):
         self._send_presence()
 
     def _send_presence(self) -> None:
-        self._connection.publish(self._prefix + "presence", "ON" if self._present else "OFF", retain=True)
+        """ON is not retained: the only last will is `availability`, so a crash would leave it there."""
+        payload = "ON" if self._present else "OFF"
+        self._connection.publish(self._prefix + "presence", payload, retain=not self._present)
 
     def _send_frame(self, clip: Clip, age_s: float) -> None:
         self._connection.publish_timely(self._prefix + "voice", clip.to_wav(), age_s, clip.seconds)

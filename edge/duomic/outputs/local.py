@@ -1,5 +1,0 @@
-"""Moved to `duomic.outputs.microphone`."""
-
-from duomic.outputs.microphone import VirtualMicrophone
-
-__all__ = ["VirtualMicrophone"]

@@ -1,0 +1,47 @@
+"""`duomic run --check`: refusing all that the daemon would refuse at its start, with no card or broker."""
+
+import os
+from pathlib import Path
+
+from duomic.errors import DuomicError
+from duomic.outputs import broker
+from duomic.service.settings import Settings
+
+MAX_SOCKET_PATH_BYTES = 107  # sun_path in unix(7)
+
+
+def check_quickly(settings: Settings) -> None:
+    """What needs no maths. The daemon runs this too, before it compiles anything."""
+    settings.require_consent()
+    if settings.mqtt:
+        broker.configure(settings.mqtt, "")  # reads the password and certificates
+    if settings.outputs.tap not in ("auto", "off"):
+        _check_tap(Path(settings.outputs.tap))
+    try:
+        import alsaaudio  # noqa: F401 (`hardware.pcm.alsa` would load NumPy)
+    except ImportError as error:
+        raise DuomicError(f"the daemon needs pyalsaaudio ({error}): pip install 'duomic[alsa]'") from error
+
+
+def check(settings: Settings) -> None:
+    """The user's model and commands go through the daemon's own wiring."""
+    check_quickly(settings)
+    if settings.cleaner.model or settings.commands:
+        from duomic.service import wiring
+
+        if settings.cleaner.model:
+            wiring.cleaner(settings)
+        if recogniser := wiring.recogniser(settings, lambda _: None)[0]:
+            recogniser.close()
+
+
+def _check_tap(path: Path) -> None:
+    if len(os.fsencode(path)) > MAX_SOCKET_PATH_BYTES:
+        fault = f"is longer than a socket's {MAX_SOCKET_PATH_BYTES} bytes"
+    elif path.exists() and not path.is_socket():
+        fault = "exists, and is not a socket"
+    elif not path.parent.is_dir() and not path.is_relative_to("/run"):  # systemd makes those at the start
+        fault = "is in a folder that does not exist"
+    else:
+        return
+    raise DuomicError(f"outputs.tap: {path} {fault}: choose another path")
