@@ -236,7 +236,7 @@ def test_the_button_waits_for_no_disk(tmp_path, broker, room, monkeypatch):
         subscriber.wait("button")
         until(lambda: shown[-1] == "muted" and time.time() > pressed + 0.6)
         assert newest_sample_time(subscriber) < pressed
-        assert not any(message.json["muted"] for message in subscriber.on("test/status")), "it is not on the disk"
+        assert not any(m.json["muted"] for m in subscriber.on("test/status")), "it is not on the disk"
         freed.set()
         subscriber.status(lambda status: status["muted"])
         assert "button" in (tmp_path / "state/state.json").read_text()

@@ -25,7 +25,9 @@ def add_config_argument(parser: argparse._ActionsContainer) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.warm:
         from duomic.service.warm import warm
+        from duomic.tools.progress import announce_compilation
 
+        announce_compilation()
         warm()
         if not args.check:
             return
@@ -41,7 +43,9 @@ def run(args: argparse.Namespace) -> None:
     logging.getLogger("duomic").setLevel(logging.INFO)
     with lean.starting():
         from duomic.service.daemon import Daemon
+        from duomic.tools.progress import announce_compilation
 
+        announce_compilation()
         daemon = Daemon(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: daemon.stop())
