@@ -9,15 +9,18 @@ import numpy as np
 import pytest
 import soundfile
 
-from duomic.cli import doctor, main
-from duomic.hardware import cards, recording
+from duomic.cli import main
+from duomic.hardware import cards, devicetree, recording
+from duomic.hardware.boards import FIRMWARE
 from duomic.hardware.recording import record
 from duomic.hardware.settings import CaptureSettings
 from duomic.outputs.tap import Tap
+from duomic.tools import doctor
 from rigs import scenes
 from rigs.alsa import Card
 from rigs.broker import Broker
-from rigs.daemon import DUOMIC, Daemon, settings
+from rigs.daemon import DUOMIC, Daemon, chunk, settings
+from rigs.roots import put
 
 
 @cache
@@ -30,6 +33,8 @@ def duomic(tmp_path, monkeypatch, capsys):
     """Runs a command in this process. Returns its status and all that it printed."""
     monkeypatch.setenv("RUNTIME_DIRECTORY", str(tmp_path / "run"))
     monkeypatch.setattr(doctor, "probe_i2c", lambda: None)
+    monkeypatch.setattr(devicetree, "ROOT", tmp_path / "tree")
+    monkeypatch.setattr(devicetree, "MODULES", tmp_path / "module")
 
     def run(*arguments, text=None):
         config = tmp_path / "duomic.toml"
@@ -74,6 +79,72 @@ def test_a_hat_without_its_overlay_is_recognised(tmp_path, monkeypatch, duomic):
     status, report = duomic("doctor", text=settings(capture={"device": "auto"}))
     assert (status, failures(report)) == (1, ["board"])
     assert "dtoverlay=duomic-respeaker-v2" in report
+
+
+@pytest.mark.parametrize(("fitted", "failed"), [("respeaker-v1", True), ("respeaker-v2", False)])
+def test_a_card_under_the_other_revision_s_overlay_fails(tmp_path, monkeypatch, duomic, fitted, failed):
+    Card(tmp_path, room(), board="respeaker-v2").plug_in(monkeypatch).fault("errors")
+    monkeypatch.setattr(doctor, "probe_i2c", lambda: fitted)
+    report = duomic("doctor", text=settings(capture={"device": "auto"}))[1]
+    assert failures(report) == ["board"] * failed + ["audio"]
+    assert ("dtoverlay=duomic-respeaker-v1" in report) == failed
+
+
+def overlay(hertz, codec_clocks="clocks = <&mclk>;", link_clocks=""):
+    """The clocking of the stock and the vendors' overlays: no frame-master, so the Pi is the master."""
+    return f"""/dts-v1/; /plugin/;
+    &i2c1 {{ codec: wm8960@1a {{ compatible = "wlf,wm8960"; {codec_clocks} }}; }};
+    &{{/}} {{
+        mclk: wm8960_mclk {{ clock-frequency = <{hertz}>; }};
+        sound {{
+            simple-audio-card,cpu {{ sound-dai = <&i2s_clk_consumer>; }};
+            simple-audio-card,codec {{ sound-dai = <&codec>; {link_clocks} }};
+        }};
+    }};"""
+
+
+def boot_with(source, folder):
+    """Merge an overlay into a bare tree, and lay that out as the kernel does: a file for each property."""
+
+    def tool(*command, **options):
+        return subprocess.run(
+            command, cwd=folder, check=True, capture_output=True, text=True, **options
+        ).stdout
+
+    tool("dtc", "-@", "-o", "base", input="/dts-v1/; / { i2s_clk_consumer: i2s {}; i2c1: i2c {}; };")
+    tool("dtc", "-@", "-o", "overlay", input=source)
+    tool("fdtoverlay", "-i", "base", "-o", "merged", "overlay")
+
+    def unpack(node):
+        (folder / f"tree{node}").mkdir()
+        for name in tool("fdtget", "-p", "merged", node).split():
+            octets = tool("fdtget", "-tbu", "merged", node, name).split()
+            (folder / f"tree{node}" / name).write_bytes(bytes(map(int, octets)))
+        for child in tool("fdtget", "-l", "merged", node).split():
+            unpack(f"{node}{child}/")
+
+    unpack("/")
+
+
+@pytest.mark.parametrize(
+    ("source", "taint", "expected"),
+    [
+        (overlay(12_288_000), "", "FAIL  clock        the overlay declares 12.288 MHz"),
+        (overlay(24_000_000), "", "ok    clock        the codec's driver counts on 24 MHz"),
+        (overlay(12_288_000, "", "clocks = <&mclk>;"), "", "FAIL  clock        the overlay declares 12.288"),
+        (overlay(12_288_000, "", "clocks = <&mclk>;"), "O", "ok    clock"),
+        (overlay(24_000_000, ""), "", "FAIL  clock        the overlay declares no clock"),
+        ((FIRMWARE / "respeaker-v1/duomic-respeaker-v1.dts").read_text(), "", "the codec makes the clocks"),
+    ],
+    ids=["stock", "stock with mclk", "vendor's", "vendor's, with its driver", "no clock", "ours"],
+)
+def test_the_codec_s_clock_is_read_from_the_device_tree(
+    tmp_path, monkeypatch, duomic, source, taint, expected
+):
+    Card(tmp_path, room(), board="wm8960").plug_in(monkeypatch).fault("errors")  # so that it ends at once
+    boot_with(source, tmp_path)
+    put(tmp_path / "module/snd_soc_wm8960/taint", taint + "\n")
+    assert expected in duomic("doctor", text=settings(capture={"device": "auto"}))[1]
 
 
 def test_a_card_that_is_listed_but_cannot_stream_fails(tmp_path, monkeypatch, duomic):
@@ -151,7 +222,7 @@ def test_readers_that_have_gone_free_their_place_even_while_no_audio_flows(tmp_p
         recording.Daemon.find(str(tmp_path / "tap")).close()
     reader = recording.Daemon.find(str(tmp_path / "tap"))
     for _ in range(50):
-        tap.write(room()[:16], room()[:16, 1])
+        tap.write(chunk(room()[:16, 1], room()[:16]))
         time.sleep(0.002)
     assert np.array_equal(next(reader.blocks())[0], room()[:16, [0, 1, 1]])
     reader.close()
