@@ -199,3 +199,30 @@ def test_the_tmpfiles_entry_makes_the_pipes_that_the_daemon_looks_for(tmp_path):
         made = tmp_path / pipe.relative_to("/")
         assert made.is_fifo()
         assert made.stat().st_mode & 0o777 == 0o660
+
+
+@pytest.mark.parametrize(("gain_db", "steps"), [(0, "0,0"), (None, "39,39"), (60, "63,63")])
+def test_the_gain_is_kept_in_range_and_set_after_automatic_gain_is_off(gain_db, steps):
+    assert boards.board_named("wm8960").controls(gain_db).popitem() == ("Capture Volume", steps)
+
+
+def test_a_mixer_that_cannot_be_reached_is_an_error(card):
+    card(board="respeaker-v1").fault("unplugged")
+    with pytest.raises(DuomicError, match="No such device"):
+        mixer.read("duomicv1")
+
+
+@pytest.mark.parametrize("device", ["hw:3", "plughw:CARD=Gone,DEV=0"])
+def test_an_absent_card_is_named_beside_those_present(card, device):
+    card()
+    with pytest.raises(DuomicError, match=r"no sound card (3|Gone) \(cards: USB\)"):
+        cards.locate(device)
+
+
+def test_no_guess_is_made_between_two_microphones(tmp_path, monkeypatch):
+    monkeypatch.setattr(cards, "PROC", tmp_path)
+    monkeypatch.setattr(cards, "_cards", lambda: {0: "Camera", 1: "Array"})
+    for name in ("Camera", "Array"):
+        (tmp_path / f"asound/{name}/pcm0c").mkdir(parents=True)
+    with pytest.raises(DuomicError, match=r"set \[capture\] device"):
+        cards.locate()

@@ -3,13 +3,14 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from duomic import DuomicError
-from duomic.hardware import capture, cards
+from duomic.hardware import capture, cards, pcm
 from duomic.hardware.capture import Capture
 from duomic.hardware.settings import CaptureSettings, word_or_path
 from rigs.alsa import Card, encode
@@ -265,3 +266,15 @@ def test_check_never_waits_for_amixer(card, listen, monkeypatch):
     heard.more(2048)
     release.set()
     assert [thread.name for thread in callers] == ["mixer"]
+
+
+def test_a_float_card_s_garbage_stays_finite():
+    data = np.array([np.nan, np.inf, -1e30, 0.5], "<f4").tobytes()
+    assert pcm.decode(data, "FLOAT_LE").tolist() == [0, 4, -4, 0.5]
+
+
+def test_a_block_keeps_its_length_at_a_rate_that_was_not_asked_for(card):
+    hat = card(rate=48000, paced=False)
+    with closing(pcm.Stream("card", 16000, wide=False, period_ms=64)) as stream:
+        stream.read(1)
+    assert hat.position == 48 * 64

@@ -72,3 +72,9 @@ def test_chunk_size_changes_nothing(chunk):
     whole, pieces = ChannelMonitor(), ChannelMonitor()
     assert verdicts(room() * [0, 1], whole) == verdicts(room() * [0, 1], pieces, chunk)
     assert whole.levels_db == pieces.levels_db
+
+
+def test_one_knock_is_no_fault():
+    sound = hiss(-60)
+    sound[:200] = 1, 0
+    assert verdicts(sound) == {}

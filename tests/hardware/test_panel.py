@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 from types import SimpleNamespace
 
 import gpiod
@@ -72,6 +73,25 @@ def test_mute_is_red_and_each_change_is_sent_once(header, tmp_path):
     assert header.speeds == [struct.pack("I", 4_000_000)]
 
 
+def test_an_apa102_takes_blue_then_green_then_red(header, tmp_path):
+    lights = Panel(HAT, on_button=print)
+    lights.show("listening")
+    assert (tmp_path / "spidev0.0").read_bytes()[-12:-8] == bytes([0xE8, 160, 40, 0])
+    lights.close()
+
+
+def test_the_button_does_not_wait_for_the_leds(header, monkeypatch):
+    events, writing, release = [], threading.Event(), threading.Event()
+    both = Panel(HAT, on_button=events.append)
+    monkeypatch.setattr(both, "_write_leds", lambda: (writing.set(), release.wait(60)))
+    threading.Thread(target=both.show, args=["voice"]).start()
+    writing.wait()
+    header.move(1, 0)
+    assert until(lambda: events) == ["press"]
+    release.set()
+    both.close()
+
+
 def test_short_and_long_presses(header, monkeypatch):
     monkeypatch.setattr(panel, "LONG_PRESS_S", 0.2)
     events = []
@@ -86,6 +106,7 @@ def test_short_and_long_presses(header, monkeypatch):
     assert events == ["press", "long_press", "press"]
     assert list(header.requested) == ["pinctrl-rp1"]
     assert header.requested["pinctrl-rp1"][17].active_low
+    assert header.requested["pinctrl-rp1"][17].bias == gpiod.line.Bias.PULL_UP
 
 
 @pytest.mark.parametrize(
