@@ -4,6 +4,7 @@ Commands run as a user runs them, each in a process of its own. The hour-long fi
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ import rooms
 
 import duomic
 from duomic import RATE
+from duomic.dsp.samples import resample
 from duomic.outputs import broker
 from duomic.outputs.clips import Clip
 from duomic.recognition.commands import load_commands
@@ -46,6 +48,12 @@ class Inputs:
         mix = self.scene(max(channels, 2)).mix[:, :channels]
         return self._looped(f"{seconds}s-{channels}-{rate}.wav", mix, seconds, rate)
 
+    def folder(self, count):
+        (folder := Path(f"{count}-files")).mkdir(exist_ok=True)
+        for i in range(count):
+            shutil.copy(self.sound(LENGTHS[0]), folder / f"{i}.wav")
+        return folder
+
     def sources(self, seconds):
         alone = self.scene(2).sources[:, :, None]
         return " ".join(self._looped(f"{seconds}s-source{i}.wav", x, seconds) for i, x in enumerate(alone))
@@ -59,7 +67,7 @@ class Inputs:
         (folder := Path(f"{count}-{kind}", word)).mkdir(parents=True, exist_ok=True)
         spoken = rooms.excerpt(self.corpus, "speech", len(word) / 10, RATE, np.random.default_rng(0))
         for i in range(count):
-            take = audio.resample(spoken, RATE * (1 + 0.1 * i / count), RATE)
+            take = resample(spoken, RATE * (1 + 0.1 * i / count), RATE)
             audio.write(folder / f"{i}.wav", np.pad(take, RATE // 2), RATE)
         return folder
 
@@ -89,7 +97,7 @@ class Inputs:
 
     def _looped(self, name, x, seconds, rate=RATE):
         if not Path(name).exists():
-            x = audio.resample(x, RATE, rate)
+            x = resample(x, RATE, rate)
             with audio.writing(Path(name), rate, x.shape[1], subtype="PCM_16") as put:
                 for start in range(0, seconds * rate, len(x)):
                     put(x[: seconds * rate - start])
@@ -134,19 +142,28 @@ def commands(corpus):
             "`clean`": ("s", LENGTHS, lambda n: f"duomic clean {make.sound(n)} out.wav"),
             "`clean`, 48 kHz": ("s", LENGTHS, lambda n: f"duomic clean {make.sound(n, 2, 48000)} out.wav"),
             "`clean --plot`": ("s", LENGTHS, lambda n: f"duomic clean {make.sound(n)} out.wav --plot a.png"),
-            "`separate`": ("s", LENGTHS, lambda n: f"duomic separate {make.sound(n)} out.wav"),
+            "`clean`, a folder": (
+                "files of 36 s",
+                (1, 10, 100),
+                lambda n: f"duomic clean {make.folder(n)} out",
+            ),
+            "`separate`": ("s", LENGTHS, lambda n: f"duomic separate {make.sound(n)} sources.wav"),
             "`separate --sources 1`": (
                 "s",
                 LENGTHS,
-                lambda n: f"duomic separate {make.sound(n)} out.wav --sources 1",
+                lambda n: f"duomic separate {make.sound(n)} sources.wav --sources 1",
             ),
-            "`separate`, 8 channels": ("s", LENGTHS, lambda n: f"duomic separate {make.sound(n, 8)} out.wav"),
+            "`separate`, 8 channels": (
+                "s",
+                LENGTHS,
+                lambda n: f"duomic separate {make.sound(n, 8)} sources.wav",
+            ),
             "`separate --sources 2`, 8 channels": (
                 "s",
                 LENGTHS,
-                lambda n: f"duomic separate {make.sound(n, 8)} out.wav --sources 2",
+                lambda n: f"duomic separate {make.sound(n, 8)} sources.wav --sources 2",
             ),
-            "`evaluate`": ("s", (12, 120), lambda n: f"duomic evaluate {make.sound(n)} {make.sources(n)}"),
+            "`evaluate`": ("s", LENGTHS, lambda n: f"duomic evaluate {make.sound(n)} {make.sources(n)}"),
             "`recognize`": ("s", LENGTHS, lambda n: f"duomic recognize {make.sound(n)}"),
             "`recognize`, 36 s of mono": (
                 "phrases",
@@ -207,7 +224,7 @@ def _subscribers():
                     client.loop(0.1)
 
         def listen(seconds):
-            return command(f"duomic listen room --out out.wav --seconds 5 {where}", lambda: speak(seconds))
+            return command(f"duomic listen room --out heard.wav --seconds 5 {where}", lambda: speak(seconds))
 
         yield _row("`monitor --once`", "devices", (20, 200, 2000), monitor)
         yield _row("`listen`", "s", LENGTHS, listen)
@@ -217,7 +234,12 @@ def first_runs(corpus):
     """With nothing compiled yet, as after an install."""
     with workplace(corpus) as make:
         sound = make.sound(LENGTHS[0])
-        lines = (f"clean {sound} out.wav", f"separate {sound} out.wav", f"recognize {sound}", "run --warm")
+        lines = (
+            f"clean {sound} out.wav",
+            f"separate {sound} sources.wav",
+            f"recognize {sound}",
+            "run --warm",
+        )
         for number, line in enumerate(lines):
             cost = command(f"NUMBA_CACHE_DIR=cache{number} duomic {line}")
             yield {"First run of": f"`{line.split()[0] if sound in line else line}`", "CPU and memory": cost}

@@ -153,7 +153,13 @@ def fan():
 
 
 def test_learn_installs_a_model_and_shows_its_gain(fan, duomic, refused, model_directory):
-    assert re.search(r"with the model +[\d.]+ dB \([+-]", duomic("learn", "extractor-fan", fan).out)
+    printed = duomic("learn", "extractor-fan", fan).out
+    microphone, without, with_model, gain = map(float, re.findall(r"[+-]?\d+\.\d", printed)[:4])
+    assert microphone == pytest.approx(
+        0, abs=0.5
+    )  # the talker is put 5 dB under, at, and 5 dB over the noise
+    assert min(without, with_model) > microphone + 8
+    assert gain == pytest.approx(with_model - without, abs=0.11) and gain >= -0.1
     assert [path.name for path in model_directory.iterdir()] == ["extractor-fan.npz"]
     assert "--replace" in refused("learn", "extractor-fan", fan)
 

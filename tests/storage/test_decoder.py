@@ -107,6 +107,13 @@ def test_a_wav_whose_sizes_wrapped_around_is_taken_at_its_true_length(sound):
         assert recording.seconds == pytest.approx(2 + (1 << 32) / 8 / media.RATE)
 
 
+def test_an_ogg_that_ends_between_pages_is_read_with_a_note(sound):
+    data = media.encode("a.opus", sound, codec="libopus").read_bytes()
+    Path("a.opus").write_bytes(data[: data.rindex(b"OggS")])
+    with audio.Recording("a.opus") as recording:
+        assert "its end may be missing" in recording.notes[0]
+
+
 def test_a_video_without_sound_says_so():
     with pytest.raises(DuomicError, match="no sound track"):
         audio.read(media.encode("a.mp4", codec="aac", video=True))

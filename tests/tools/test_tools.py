@@ -122,3 +122,15 @@ def test_hearing_nothing_keeps_the_old_file(tmp_path, broker):
         done = subprocess.run([*command, *map(str, options)], capture_output=True, text=True)
         assert done.returncode == 1 and words in done.stderr and "Traceback" not in done.stderr
     assert (tmp_path / "voice.wav").read_text() == "precious"
+
+
+def test_record_keeps_its_raw_sound_from_clean_and_from_itself(tmp_path, monkeypatch, room, duomic, refused):
+    card = Card(tmp_path, room, paced=False)
+    card.plug_in(monkeypatch)
+    record = ("record", "bug", "--seconds", 0.5, "--device", card.device)
+    duomic(*record)
+    assert "--force" in refused("clean", "bug/after.wav", "bug/before.wav")
+    assert "already" in refused(*record)
+    (tmp_path / "bug/playback.wav").write_text("of an earlier recording")
+    duomic(*record, "--force")
+    assert {path.name for path in (tmp_path / "bug").iterdir()} == {"before.wav", "after.wav", "report.json"}

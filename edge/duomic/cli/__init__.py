@@ -53,7 +53,10 @@ def main(argv: list[str] | None = None) -> int:
                 subparser.set_defaults(run=module.run)
         args = parser.parse_args(argv)
         if argv[0] in _RUN_KERNELS:
-            progress.announce_compilation()
+            from duomic.cli.terminal import Progress
+
+            with Progress("loading"):  # numba, which takes seconds on a Pi
+                progress.announce_compilation()
         status = args.run(args) or 0
         print(end="", flush=True)  # so that a full disk is reported
         return status

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from duomic.cli.terminal import Progress
 from duomic.errors import DuomicError
 from duomic.separation.mixtures import directory
 from duomic.separation.mixtures.mixture import KINDS, Mixture
@@ -45,7 +46,7 @@ def _list() -> None:
 def _show(path: Path, picture: Path | None, force: bool) -> None:
     stored = modelfile.load(path)
     if picture:
-        with plots.drawing(picture, (15, 6), inputs=[path], force=force) as figure:
+        with Progress("drawing"), plots.drawing(picture, (15, 6), inputs=[path], force=force) as figure:
             plots.states(figure, Mixture.load(path), path.stem)
     facts = {"file": path, "kind": stored.kind, **stored.settings, "credit": stored.credit or "none given"}
     for name, value in facts.items():
