@@ -176,6 +176,13 @@ def test_every_module_that_the_deployment_names_exists():
     assert all((REPO / name).exists() for name in re.findall(r"edge/duomic/\w[\w/]*\.py\b", text))
 
 
+def test_an_install_gets_every_package():
+    """An editable install, as the other tests use, would hide one that is not listed."""
+    listed = tomllib.loads((REPO / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(path.parent.relative_to(REPO / "edge").parts) for path in REPO.glob("edge/**/*.py")}
+    assert found - set(listed) == set()
+
+
 def test_the_pinned_versions_satisfy_the_package():
     project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
     pins = dict(re.findall(r"^(\S+)==(\S+)", release.REQUIREMENTS.read_text(), re.M))
