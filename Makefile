@@ -20,15 +20,16 @@ debs = @missing=$$(for p in $(1); do dpkg-query -W -f '$${Status}' $$p 2>/dev/nu
 demo: .venv/has-alsa+plot
 	$(BIN)/duomic demo --out demo
 
-test: lint
+test: lint .venv/has-torch
 	$(BIN)/pytest -q -n 2
 
 lint: .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
-test-slow: slow-debs .venv/has-test .venv/has-train
+test-slow: slow-debs .venv/has-test .venv/has-torch
 	$(BIN)/pytest -m slow
 
 demo-debs:
@@ -45,6 +46,11 @@ $(BIN)/uv: | demo-debs
 	$(BIN)/pip install -q uv
 
 .venv/has-test: | test-debs
+
+# Through pip, so that its settings can point to a CPU build.
+.venv/has-torch: | $(BIN)/uv
+	$(BIN)/pip install -q --no-compile torch==2.13.0
+	touch $@
 
 comma := ,
 .venv/has-%: pyproject.toml | $(BIN)/uv

@@ -41,7 +41,7 @@ def stage(number, state, source_model, post):
     elif number == 2:
         accumulate(s, source.outputs[:])
     elif number == 3:
-        closed_form(s.background[:], s.primed[:], s.softness[:], s.projector[:])
+        closed_form(s.background[:], s.voice_with_prior[:], s.softness[:], s.projector[:])
     elif number == 4:
         post_filter(s, source, post[()])
     else:

@@ -1,17 +1,16 @@
-"""The trainer against the device's kernels. These need PyTorch."""
+"""The trainer against the device's kernels."""
 
 import shutil
 
 import numpy as np
 import pytest
+import torch
 
 from duomic import RATE, Cleaner
 from duomic.cli import main
 from duomic.storage import audio, modelfile
 from rigs import scenes
 from rigs.live import cleaned
-
-pytestmark = pytest.mark.slow
 
 
 def restored(model, name):
@@ -25,8 +24,6 @@ def restored(model, name):
 
 
 def test_the_numba_cleaner_matches_the_trained_one_over_a_minute():
-    import torch
-
     from duomic.training.separation.cleaner import HISTORY, Carry, LiveModel
 
     mix = scenes.scene("tv", seconds=64, seed=5).mix
@@ -49,8 +46,6 @@ def test_the_numba_cleaner_matches_the_trained_one_over_a_minute():
 
 
 def test_the_numba_whole_file_model_matches_the_trained_one():
-    import torch
-
     from duomic.dsp import stft
     from duomic.separation.whole_file.neural_model import Rich
     from duomic.training.separation.whole_file_task import WholeFileModel
@@ -73,6 +68,7 @@ def corpus(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_training_repeats_from_a_seed_and_resumes(corpus, tmp_path, monkeypatch):
     from duomic.training.separation import live_task
@@ -100,8 +96,6 @@ def test_a_corpus_without_its_folders_is_refused(tmp_path, capsys):
 
 
 def test_the_cpu_recurrence_has_pytorchs_values_and_gradients():
-    import torch
-
     from duomic.training.separation.recurrence import Recurrent
 
     torch.manual_seed(0)

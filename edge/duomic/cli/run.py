@@ -6,7 +6,7 @@ import os
 import signal
 from pathlib import Path
 
-from duomic.service import lean
+from duomic.kernels.loading import loading_kernels
 from duomic.service import settings as settings_file
 from duomic.service.check import check, check_quickly
 
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(format=stamp + "%(levelname)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("duomic").setLevel(logging.INFO)
-    with lean.starting():
+    with loading_kernels():
         from duomic.service.daemon import Daemon
         from duomic.tools.progress import announce_compilation
 

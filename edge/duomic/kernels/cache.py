@@ -1,7 +1,7 @@
-"""A cache for compiled kernels that is never worse than having none.
+"""A disk cache for compiled kernels, in which any fault only costs a compilation.
 
-numba's own raises if its folder is read-only or full or its index is damaged, and hands damaged machine
-code to LLVM. A power cut on an SD card can cause any of these.
+numba's own raises if its folder is read-only or full or its index is damaged, and passes damaged machine
+code to LLVM. A power cut on an SD card can cause any of these. numba has no public hook for this.
 """
 
 import pickle
@@ -53,7 +53,7 @@ class _Checksummed(caching.CompileResultCacheImpl):
         return super().rebuild(context, pickle.loads(packed)) if zlib.crc32(packed) == checksum else None
 
 
-class _Forgiving(caching.FunctionCache):
+class _FaultTolerant(caching.FunctionCache):
     _impl_class = _Checksummed
 
     def __init__(self, function: Any) -> None:
@@ -64,8 +64,8 @@ class _Forgiving(caching.FunctionCache):
         )
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba's own first imports its whole compiler, and scipy.linalg: 0.5 s and 60 MB that finished
-        # machine code has no use for. That needs only the runtime, and the symbols that `hashing` adds.
+        # numba's own first imports its whole compiler and scipy.linalg, which costs 0.18 s and 22 MB.
+        # Compiled code needs only the runtime, and the symbols that `hashing` adds.
         rtsys.initialize(context)
         import_module("numba.cpython.hashing")
         try:
@@ -83,5 +83,5 @@ class _Forgiving(caching.FunctionCache):
 def cached(dispatcher: Any) -> Any:
     """What `numba.njit(cache=True)` does, but any fault in the cache only costs a compilation."""
     with suppress(RuntimeError):  # no folder can be written
-        dispatcher._cache = _Forgiving(dispatcher.py_func)
+        dispatcher._cache = _FaultTolerant(dispatcher.py_func)
     return dispatcher
