@@ -4,6 +4,7 @@ import io
 import os
 import socket
 import subprocess
+import sys
 import threading
 import time
 import wave
@@ -200,3 +201,45 @@ def test_as_the_head_of_a_pipeline_it_ends_with_its_reader(tmp_path, room):
         assert len(daemon.process.stdout.read(8192)) == 8192
         daemon.process.stdout.close()
         assert daemon.process.wait(60) == 0
+
+
+AUDITED = """
+import sys
+from duomic.cli import main
+from duomic.service.audio_loop import AudioLoop
+
+BLOCKING = {"open", "import", "socket.bind", "socket.connect", "socket.getaddrinfo", "subprocess.Popen"}
+
+def start(loop, start=AudioLoop.start):
+    def audit(event, details):
+        if event in BLOCKING and loop._lock._is_owned():
+            print(event, details[0], flush=True)
+
+    start(loop)
+    print("auditing", flush=True)
+    sys.addaudithook(audit)
+
+AudioLoop.start = start
+sys.exit(main())
+"""
+
+
+def test_nothing_is_opened_imported_or_looked_up_under_the_audio_lock(tmp_path, broker):
+    card, subscriber = Card(tmp_path, scenes.images([scenes.clip("talk")])[0]), broker.subscribe()
+    with socket.create_server(("127.0.0.1", 0)) as taken, (tmp_path / "audit").open("w") as audit:
+        wyoming, outputs = {"port": taken.getsockname()[1]}, {"microphone": "made later"}
+        text = settings(broker.port, hermes={}, wyoming=wyoming, outputs=outputs)
+        with Daemon(
+            tmp_path, text, env=card.env, stdout=audit, command=[sys.executable, "-c", AUDITED]
+        ) as daemon:
+            taken.close()
+            os.mkfifo(tmp_path / "made later")
+            subscriber.wait("utterance")
+            broker.stop()
+            broker.start()
+            daemon.status(
+                lambda status: status["mqtt_connections"] == 2 and "wyoming" not in status["problems"]
+            )
+            broker.subscribe().publish("duomic/test/set/mute", "ON")
+            daemon.status(lambda status: status["muted"])
+    assert (tmp_path / "audit").read_text() == "auditing\n"
