@@ -92,13 +92,15 @@ class BrokerSettings:
         return "the broker at {}:{}".format(*self.address)
 
 
-def configure(broker: BrokerSettings, client_id: str, *, resume: bool = False) -> Client:
-    """A client, not yet connected. Secrets are read afresh, so they can be replaced.
+def configure(
+    broker: BrokerSettings, client_id: str, kind: type[Client] = Client, *, resume: bool = False
+) -> Any:
+    """A client of class `kind`, not yet connected. Secrets are read afresh, so they can be replaced.
 
     With `resume`, given to `dial` too, the broker keeps the client's session while it is away.
     """
     protocol, clean = (MQTTv5, None) if broker.protocol == "5" else (MQTTv311, not resume)
-    client = Client(
+    client = kind(
         CallbackAPIVersion.VERSION2, client_id, clean, protocol=protocol, reconnect_on_failure=False
     )
     if broker.username:

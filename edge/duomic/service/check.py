@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from duomic.errors import DuomicError
+from duomic.errors import DuomicError, require_extra
 from duomic.outputs import broker
 from duomic.service.settings import Settings
 
@@ -17,10 +17,7 @@ def check_quickly(settings: Settings) -> None:
         broker.configure(settings.mqtt, "")  # reads the password and certificates
     if settings.outputs.tap not in ("auto", "off"):
         _check_tap(Path(settings.outputs.tap))
-    try:
-        import alsaaudio  # noqa: F401 (`hardware.pcm.alsa` would load NumPy)
-    except ImportError as error:
-        raise DuomicError(f"the daemon needs pyalsaaudio ({error}): pip install 'duomic[alsa]'") from error
+    require_extra("alsa", "alsaaudio", "the daemon")
 
 
 def check(settings: Settings) -> None:

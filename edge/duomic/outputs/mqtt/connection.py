@@ -31,6 +31,7 @@ from duomic.errors import DuomicError
 from duomic.outputs.base import Output
 from duomic.outputs.broker import ANSWER_S, BrokerSettings, configure, dial, refusal
 from duomic.outputs.mqtt.deadlines import Deadlines
+from duomic.outputs.mqtt.pings import PingingClient
 
 FIRST_CONNECTION_S = 2.0  # the longest that the microphone waits for the broker
 CATCH_UP_S = 3.0  # the longest that queued messages delay going online
@@ -68,13 +69,13 @@ class Connection(Output):
         self._handlers: dict[str, Callable[[MQTTMessage], None]] = {}
         self._qos: dict[str, int] = {}  # of each subscription
         self._subscribing: dict[int, list[str]] = {}  # topics, by packet id
-        self._catch_up_probe: int | None = None  # its packet id
+        self._catch_up_ping: int | None = None  # its number
         self._queue_seen = False  # a QoS 1 message has arrived since that was sent
         self._incoming = RateMeter()
         self._resubscribe_at = math.inf
         self._was_flooded = False
-        self._client: Client | None = None
-        self._dialled: SimpleQueue[Client | str] = SimpleQueue()  # a client, or why there is none
+        self._client: PingingClient | None = None
+        self._dialled: SimpleQueue[PingingClient | str] = SimpleQueue()  # a client, or why there is none
         self._dialling = False
         self._failure: str | None = None
         self._denied: dict[str, str] = {}  # reasons, by topic
@@ -121,16 +122,13 @@ class Connection(Output):
         if not client or not self.connected or not self._deadlines.admits(age_s):
             self.dropped_seconds += audio_s
             return
-        self._cork(True)  # one TCP segment for both: a second would double the radio's work
-        self._probe(client, now)
-        if audio_s and (
-            now < self._acl_check_at.get(topic, 0) or len(self._unacknowledged) >= INFLIGHT_WINDOW
-        ):
-            client.publish(topic, payload)
+        acl_checked = now < self._acl_check_at.get(topic, 0)
+        if audio_s and (acl_checked or len(self._unacknowledged) >= INFLIGHT_WINDOW):
+            self._deadlines.pinged(now, client.ping_and_publish(topic, payload))
         else:
+            self._deadlines.pinged(now, client.ping())
             self._acl_check_at[topic] = now + ACL_CHECK_S
             self._publish_acknowledged(topic, payload, False, self._expiry)
-        self._cork(False)
         self._deadlines.sent(now, age_s, len(payload), audio_s)
 
     def start(self) -> None:
@@ -150,8 +148,8 @@ class Connection(Output):
             self._subscribe(client)
         if client.want_write():
             client.loop_write()
-        if self._deadlines.needs_probe(now):
-            self._probe(client, now)
+        if self._deadlines.needs_ping(now):
+            self._deadlines.pinged(now, client.ping())
         if not self.backlogged and self._deadlines.missed(now):
             self._drop(f"{self.broker} stalled, so audio was dropped: check it and the network")
         elif now > self._keepalive_at:
@@ -182,23 +180,13 @@ class Connection(Output):
             self._client.on_publish = self._on_publish
             self._unacknowledged[self._client.publish(topic, payload, 1, retain, properties).mid] = topic
 
-    def _probe(self, client: Client, now: float) -> int:
-        """UNSUBSCRIBE from an unused topic is always answered and changes nothing. paho hides PINGREQ."""
-        packet = client.unsubscribe(self.prefix + "probe")[1] or 0
-        self._deadlines.probed(now, packet)
-        return packet
-
-    def _cork(self, corked: bool) -> None:
-        with suppress(OSError):  # paho has closed the socket, which the next poll finds
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, corked)
-
     def _readable(self) -> bool:
         if self._socket.fileno() < 0:
             return False
         decrypted = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()  # which poll misses
         return bool(decrypted or self._poller.poll(0))
 
-    def _read(self, client: Client) -> None:
+    def _read(self, client: PingingClient) -> None:
         self.backlogged, limit_s = False, None
         while self._readable():
             limit_s = limit_s or time.thread_time() + READ_BUDGET_S
@@ -232,10 +220,10 @@ class Connection(Output):
 
     def _open(self) -> None:
         try:
-            client = configure(self.broker, f"duomic-{self.device}", resume=True)
+            client = configure(self.broker, f"duomic-{self.device}", PingingClient, resume=True)
             client.will_set(self.prefix + "availability", "offline", qos=1, retain=True)
             client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
-            client.on_subscribe, client.on_unsubscribe = self._on_subscribe, self._on_unsubscribe
+            client.on_subscribe, client.on_pong = self._on_subscribe, partial(self._on_pong, client)
             for topic, handler in self._handlers.items():
                 client.message_callback_add(topic, partial(self._on_message, handler))
             dial(client, self.broker, resume=True)
@@ -264,26 +252,26 @@ class Connection(Output):
         self.dropped_seconds += self._deadlines.audio_s
         self._deadlines = Deadlines()
         self.backlogged = self._was_flooded = False
-        self._catch_up_probe, self._resubscribe_at = None, math.inf
+        self._catch_up_ping, self._resubscribe_at = None, math.inf
         for held in (self._unacknowledged, self._acl_check_at, self._subscribing):
             held.clear()
 
-    def _subscribe(self, client: Client) -> None:
+    def _subscribe(self, client: PingingClient) -> None:
         self._resubscribe_at = math.inf
         self._subscribing[client.subscribe(list(self._qos.items()))[1] or 0] = list(self._qos)
 
-    def _shed_flood(self, client: Client) -> None:
+    def _shed_flood(self, client: PingingClient) -> None:
         """Have the broker send only the QoS 1 subscriptions for a while, if it granted them."""
         kept = {topic for topic, qos in self._qos.items() if qos}
         if self._resubscribe_at == math.inf and not kept & self._denied.keys():
             client.unsubscribe([topic for topic in self._qos if topic not in kept])
             self._resubscribe_at, self._was_flooded = time.monotonic() + SUSPEND_S, True
 
-    def _catch_up(self, client: Client) -> None:
-        """Probe until an answer comes with no queued message before it. Retained ones precede the first."""
+    def _catch_up(self, client: PingingClient) -> None:
+        """Ping until an answer comes with no queued message before it. Retained ones precede the first."""
         now = time.monotonic()
-        if self._catch_up_probe is None or (self._queue_seen and now < self._opened_at + CATCH_UP_S):
-            self._catch_up_probe, self._queue_seen = self._probe(client, now), False
+        if self._catch_up_ping is None or (self._queue_seen and now < self._opened_at + CATCH_UP_S):
+            self._catch_up_ping, self._queue_seen = client.ping(), False
             return
         self.connected, self._failure = True, None
         self.connections += 1
@@ -292,7 +280,9 @@ class Connection(Output):
 
     # paho's callbacks.
 
-    def _on_connect(self, client: Client, _data: Any, _flags: Any, reason: ReasonCode, *_: Any) -> None:
+    def _on_connect(
+        self, client: PingingClient, _data: Any, _flags: Any, reason: ReasonCode, *_: Any
+    ) -> None:
         if reason.is_failure:
             self._reason_if_closed = refusal(self.broker, reason)
         else:
@@ -305,7 +295,7 @@ class Connection(Output):
             self._reason_if_closed = "another device on the broker has this id: give each its own device.id"
 
     def _on_message(
-        self, handler: Callable[[MQTTMessage], None], client: Client, _data: Any, message: MQTTMessage
+        self, handler: Callable[[MQTTMessage], None], client: PingingClient, _data: Any, message: MQTTMessage
     ) -> None:
         self._queue_seen |= message.qos > 0
         if self._incoming.count() > FLOOD_PER_S:
@@ -314,17 +304,17 @@ class Connection(Output):
             self._deferred.append(partial(handler, message))
 
     def _on_subscribe(
-        self, client: Client, _data: Any, packet: int, reasons: list[ReasonCode], *_: Any
+        self, client: PingingClient, _data: Any, packet: int, reasons: list[ReasonCode], *_: Any
     ) -> None:
         for topic, reason in zip(self._subscribing.pop(packet, ()), reasons, strict=False):
             if reason.is_failure:
                 self._denied[topic] = str(reason)
-        if self._catch_up_probe is None:
+        if self._catch_up_ping is None:
             self._deferred.append(partial(self._catch_up, client))
 
-    def _on_unsubscribe(self, client: Client, _data: Any, packet: int, *_: Any) -> None:
-        self._deadlines.answered(packet)
-        if packet == self._catch_up_probe and not self.connected:
+    def _on_pong(self, client: PingingClient, number: int) -> None:
+        self._deadlines.answered(number)
+        if number == self._catch_up_ping and not self.connected:
             self._deferred.append(partial(self._catch_up, client))
 
     def _on_publish(self, client: Client, _data: Any, packet: int, reason: ReasonCode, *_: Any) -> None:
