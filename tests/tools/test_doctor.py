@@ -227,3 +227,26 @@ def test_readers_that_have_gone_free_their_place_even_while_no_audio_flows(tmp_p
     assert np.array_equal(next(reader.blocks())[0], room()[:16, [0, 1, 1]])
     reader.close()
     tap.close()
+
+
+@pytest.mark.parametrize(
+    ("board", "pace", "gaps", "problems", "failed"),
+    [
+        ("respeaker-v1", 1.01, 0, ["overrun"], []),
+        ("respeaker-v1", 44.1 / 48, 0, [], ["audio"]),
+        ("generic", 44.1 / 48, 0, [], []),
+        ("generic", 0.5, 0, [], ["audio"]),
+        ("generic", 1, 1, [], ["audio"]),
+        ("generic", 1, 0, ["dead", "leds"], ["microphones", "leds"]),
+    ],
+)
+def test_what_the_daemon_reports_is_judged(
+    tmp_path, monkeypatch, duomic, board, pace, gaps, problems, failed
+):
+    hiss = np.random.default_rng(0).normal(0, 0.01, (64000, 2)).astype(np.float32)
+    Card(tmp_path, hiss).plug_in(monkeypatch)
+    status = {"capture": {"board": board, "rate": 48000, "format": "S32_LE"}, "muted": False, "cpu": 0.1}
+    status["problems"] = dict.fromkeys(problems, "a fault")
+    heard = recording.Recording(hiss, hiss[:, 0], None, status, gaps, pace)
+    monkeypatch.setattr(doctor, "record", lambda *_, **__: heard)
+    assert failures(duomic("doctor")[1]) == failed
