@@ -11,7 +11,6 @@ from duomic.hardware.recording import Recording
 from duomic.service import settings as settings_file
 from duomic.service.settings import Settings
 from duomic.tools import recording
-from duomic.tools.recording import cleaned as cleaned
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
