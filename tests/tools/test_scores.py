@@ -42,6 +42,10 @@ def test_evaluate_measures_gain_from_before_and_passes_over_dead_channels(band, 
         audio.write(f"{name}.wav", sound, RATE)
     (row,) = json.loads(duomic("evaluate", "out.wav", "voice.wav", "--before", "in.wav", "--json").out)
     assert (row["channel"], row["si_sdr_gain_db"]) == (2, pytest.approx(14, abs=0.3))
+    audio.write("music.wav", music, RATE)
+    rivals = duomic("evaluate", "out.wav", "voice.wav", "music.wav", "--before", "in.wav", "--json")
+    (row,) = json.loads(rivals.out)
+    assert (row["sir_db"], row["sir_gain_db"]) == pytest.approx((20, 14), abs=0.4)
 
 
 def test_evaluate_takes_no_more_memory_for_longer_files(band, duomic):
