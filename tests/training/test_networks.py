@@ -8,39 +8,40 @@ import torch
 
 from duomic import RATE, Cleaner
 from duomic.cli import main
+from duomic.separation.live.spatial_signature import of_sound, template
 from duomic.storage import audio, modelfile
+from duomic.training.separation.cleaner import HISTORY, Carry, LiveModel
+from duomic.training.separation.timeline import PLACE_RECALLED
+from duomic.training.separation.trainer import restore
 from rigs import scenes
 from rigs.live import cleaned
 
 
 def restored(model, name):
-    """The trainable model with a shipped file's weights."""
-    stored = modelfile.load(modelfile.SHIPPED / name).arrays
-    views = model.arrays()  # on the CPU these share the parameters' memory
-    assert views.keys() == stored.keys()
-    for key, view in views.items():
-        view[...] = stored[key]
-    return model
+    return restore(model, modelfile.load(modelfile.SHIPPED / name))
 
 
-def test_the_numba_cleaner_matches_the_trained_one_over_a_minute():
-    from duomic.training.separation.cleaner import HISTORY, Carry, LiveModel
-
-    mix = scenes.scene("tv", seconds=64, seed=5).mix
+@pytest.mark.parametrize(("recalled", "seconds"), [(False, 30), (True, 20)])
+def test_the_numba_cleaner_matches_the_trained_one(recalled, seconds):
+    scene = scenes.scene("tv", seconds=64, seed=5)
+    mix, place = (
+        scene.mix[: (seconds * RATE // 1024 + 2) * 1024],
+        template(of_sound(scene.background[-8 * RATE :])),
+    )
     model, sound = (
         restored(LiveModel(), "live.npz"),
         torch.tensor(np.pad(mix.T, ((0, 0), (HISTORY, 0))))[None],
     )
-    hints = torch.zeros(len(mix) // 512, 1, 2)
+    hints, places = torch.zeros(len(mix) // 512, 1, 3), torch.tensor(place)[None]
+    hints[..., PLACE_RECALLED] = recalled
     with torch.no_grad():
-        outputs = (
-            model.replay(sound, hints, model.rollout(sound, hints), Carry())[0].sound[0, :, 512:].numpy()
-        )
-    for trained, post_filter in zip(outputs, (True, False), strict=True):
+        outputs = model.replay(sound, hints, places, model.rollout(sound, hints, places), Carry())[0].sound
+    for trained, post_filter in zip(outputs[0, :, 512:].numpy(), (True, False), strict=True):
         cleaner = Cleaner(post_filter=post_filter)
-        cleaner._state["comfort_share"] = 0  # it is added after the networks
+        cleaner._state["comfort_share"] = cleaner._state["tracking"] = 0  # both act outside the networks
+        cleaner._state["place"], cleaner._state["place_recalled"] = place, recalled
         ours = cleaned(mix, cleaner)
-        for start in range(0, 60 * RATE, 10 * RATE):
+        for start in range(0, seconds * RATE, 10 * RATE):
             span = slice(start, start + 10 * RATE)
             assert scenes.si_sdr(ours[span], trained[span]) > 35
 

@@ -108,7 +108,17 @@ def record(fields: list[tuple]) -> np.ndarray:
 
     It has no dimensions, and a kernel opens it with `[()]`: numba takes 25 times as long to pass a scalar.
     """
-    kind = _kind(*fields)
+    return _aligned(_kind(*fields))
+
+
+def clone(original: np.ndarray) -> np.ndarray:
+    """A copy of a `record`, aligned likewise."""
+    copy = _aligned(original.dtype)
+    copy[...] = original
+    return copy
+
+
+def _aligned(kind: np.dtype) -> np.ndarray:
     spare = np.zeros(kind.itemsize + _CACHE_LINE, np.uint8)
     return np.ndarray((), kind, spare, -spare.ctypes.data % _CACHE_LINE)
 

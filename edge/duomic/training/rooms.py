@@ -11,11 +11,9 @@ from scipy import fft
 from duomic import RATE
 from duomic.separation.layout import SOUND_SPEED
 
-TAPS = 8192
+TAPS = 8192  # of a response, except in a hall
 _OVERSAMPLING = 16  # reflections land on a grid this much finer than the samples
-_EARLY = 1536  # samples that the image sources may fill
-_HERTZ = np.fft.rfftfreq(TAPS, 1 / RATE)
-_OCTAVES = np.log2(np.maximum(_HERTZ / 500, 1))  # above 500 Hz: 0 to 4
+_EARLY_TAPS = 1536  # that the image sources may fill
 _IMAGES = np.array(list(product(range(-6, 7), repeat=3)))
 
 Option = TypeVar("Option")
@@ -45,9 +43,13 @@ class Place:
 class Room:
     """A box with two unequal microphones, 4 to 8 cm apart."""
 
-    def __init__(self, rng: np.random.Generator, typical_t60: float = 0.38) -> None:
+    def __init__(self, rng: np.random.Generator, typical_t60: float = 0.38, *, hall: bool = False) -> None:
         self.size = rng.uniform([3, 2.8, 2.3], [9, 7, 3.4])
         self.t60 = float(np.clip(rng.lognormal(np.log(typical_t60), 0.45), 0.1, 0.9))
+        self.taps = TAPS
+        if hall:
+            self.size, self.t60, self.taps = self.size * rng.uniform(1.3, 3), rng.uniform(1, 2.4), 4 * TAPS
+        self._hertz = hertz = np.fft.rfftfreq(self.taps, 1 / RATE)
         self.spacing = rng.uniform(0.04, 0.08)
         self.centre = rng.uniform([0.15, 0.15, 0.6], [*(self.size[:2] - 0.15), 1.6])
         angle = rng.uniform(0, 2 * np.pi)
@@ -57,7 +59,7 @@ class Room:
         self.scatter = pick(rng, [0, 0.3, 0.6])  # how unlike perfect mirrors the walls are
         self.tilt = rng.uniform(2, 5) if rng.random() < 0.2 else rng.normal(0, 1.3)  # dB an octave
         mismatch = pick(rng, [0, 0.04, 0.12])
-        shape = random_curve(rng, _HERTZ, mismatch) + 1j * random_curve(rng, _HERTZ, mismatch)
+        shape = random_curve(rng, hertz, mismatch) + 1j * random_curve(rng, hertz, mismatch)
         self.second_microphone = np.exp(shape + rng.uniform(-0.35, 0.35))
 
     def place(self, rng: np.random.Generator, farthest: float = 4) -> Place:
@@ -71,9 +73,10 @@ class Room:
                 return Place(position, 10 ** (rng.triangular(-3, 1, 11) / 20), int(rng.integers(1 << 62)))
 
     def response(self, place: Place) -> np.ndarray:
-        """(2, TAPS) from the place to the microphones, with unit energy at the first."""
+        """(2, taps) from the place to the microphones, with unit energy at the first."""
         rng = np.random.default_rng(place.seed)
-        volume = self.size.prod()
+        volume, taps, hertz = self.size.prod(), self.taps, self._hertz
+        octaves = np.log2(np.maximum(hertz / 500, 1))  # above 500 Hz: 0 to 4
         images = _IMAGES * self.size + np.where(_IMAGES % 2, self.size - place.position, place.position)
         order = np.abs(_IMAGES).sum(axis=1)
         images += (order > 0)[:, None] * rng.normal(0, 0.15 * self.scatter, images.shape)
@@ -88,29 +91,29 @@ class Room:
         # The images fade out, and the tail in, around the time at which reflections become dense.
         dense = rng.uniform(0.015, 0.04)
         gain = gain / metres * np.sqrt(np.clip(2 - seconds / dense, 0, 1))
-        slots = np.minimum((seconds * RATE + 40) * _OVERSAMPLING, _EARLY * _OVERSAMPLING - 1).astype(int)
-        fine = np.stack([np.bincount(s, g, _EARLY * _OVERSAMPLING) for s, g in zip(slots, gain, strict=True)])
-        early = fft.irfft(fft.rfft(fine.astype(np.float32))[:, : _EARLY // 2 + 1])
+        slots = np.minimum((seconds * RATE + 40) * _OVERSAMPLING, _EARLY_TAPS * _OVERSAMPLING - 1).astype(int)
+        fine = np.stack(
+            [np.bincount(s, g, _EARLY_TAPS * _OVERSAMPLING) for s, g in zip(slots, gain, strict=True)]
+        )
+        early = fft.irfft(fft.rfft(fine.astype(np.float32))[:, : _EARLY_TAPS // 2 + 1])
 
         # A diffuse field has the coherence of a sinc, and 4 pi c / V of energy a second before it decays.
-        a, b = fft.rfft(rng.standard_normal((2, TAPS), np.float32))
-        coherence = np.sinc(2 * _HERTZ * self.spacing / SOUND_SPEED)
+        a, b = fft.rfft(rng.standard_normal((2, taps), np.float32))
+        coherence = np.sinc(2 * hertz * self.spacing / SOUND_SPEED)
         noise = np.stack([a, coherence * a + np.sqrt(1 - coherence**2) * b]).astype(np.complex64)
-        treble = np.clip(np.log2(_HERTZ / 800 + 1e-9) / 3, 0, 1).astype(np.float32)
-        time = np.arange(-40, TAPS - 40) / RATE
+        treble = np.clip(np.log2(hertz / 800 + 1e-9) / 3, 0, 1).astype(np.float32)
+        time = np.arange(-40, taps - 40) / RATE
         decay = np.exp(-6.9 * (time + nearest / SOUND_SPEED) / self.t60)
         tail = fft.irfft(noise * (1 - treble)) * decay + fft.irfft(noise * treble) * decay**self.treble_decay
         tail *= np.sqrt(np.clip(time / dense - 1, 0, 1) * 4 * np.pi * SOUND_SPEED / volume / RATE)
-        tail[:, :_EARLY] += early
+        tail[:, :_EARLY_TAPS] += early
 
         # Mouths and loudspeakers beam their treble, so less of it comes by way of the walls.
-        spectrum = fft.rfft(tail.astype(np.float32)) * 10 ** (-rng.uniform(-4, 14) * _OCTAVES / 80)
+        spectrum = fft.rfft(tail.astype(np.float32)) * 10 ** (-rng.uniform(-4, 14) * octaves / 80)
         arrival = seconds[:, order == 0] + 40 / RATE
-        spectrum += place.directivity / metres[:, order == 0] * np.exp(-2j * np.pi * _HERTZ * arrival)
-        spectrum *= 10 ** ((self.tilt + rng.normal(0, 1)) * _OCTAVES / 20)
-        spectrum *= (
-            np.exp(random_curve(rng, _HERTZ, 0.35)) * _HERTZ**2 / (_HERTZ**2 + rng.uniform(20, 90) ** 2)
-        )
+        spectrum += place.directivity / metres[:, order == 0] * np.exp(-2j * np.pi * hertz * arrival)
+        spectrum *= 10 ** ((self.tilt + rng.normal(0, 1)) * octaves / 20)
+        spectrum *= np.exp(random_curve(rng, hertz, 0.35)) * hertz**2 / (hertz**2 + rng.uniform(20, 90) ** 2)
         spectrum[1] *= self.second_microphone
         response = fft.irfft(spectrum)
         return response / np.linalg.norm(response[0])

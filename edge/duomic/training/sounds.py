@@ -97,7 +97,7 @@ class Sounds:
         word = _faded(_played_at(self.words[rng.integers(len(self.words))], rng.uniform(0.8, 1.15))[:length])
         out = np.zeros(length, np.float32)
         out[: len(word)] = word / rms(word) * gain(rng.normal(0, 2))
-        resume = len(word) + int(rng.uniform(0.05, 0.6) * RATE)
+        resume = len(word) + int(rng.uniform(0.05, 1.0) * RATE)
         if length - resume > RATE // 2:
             out[resume:] = self.talk(rng, length - resume)
         return out
@@ -115,19 +115,32 @@ class Sounds:
             out += self._stretch(rng, self.tracks, length) * gain(rng.uniform(-10, 0))
         if rng.random() < 0.45:
             verses = np.clip(3 * _wander(rng, length, 5) + 2.5, 0, 1)
-            out += np.resize(self._song(rng), length) * verses * gain(rng.uniform(-6, 7))
+            out += (
+                np.resize(self._song(rng, pick(rng, [1, 2, 2, 3])), length)
+                * verses
+                * gain(rng.uniform(-6, 7))
+            )
         return out / rms(out)
 
-    def _song(self, rng: np.random.Generator, length: int = 16 * RATE) -> np.ndarray:
+    def singing(self, rng: np.random.Generator, length: int) -> np.ndarray:
+        """One unaccompanied singer, often on long notes."""
+        return np.resize(self._song(rng, pick(rng, [2, 3, 5, 8, 12])), length)
+
+    def programme(self, rng: np.random.Generator, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """A film's dialogue, and its score and effects, which swell and fade."""
+        dialogue = self.talk(rng, length, programme=True) * np.exp(0.4 * _wander(rng, length, 6))
+        bed = pick(rng, [self.music, self.noise], p=[0.7, 0.3])(rng, length)
+        return dialogue, bed * np.exp(_wander(rng, length, 5)).clip(max=4) * gain(rng.uniform(-25, -5))
+
+    def _song(self, rng: np.random.Generator, slowing: int, length: int = 16 * RATE) -> np.ndarray:
         """Slowed speech that a vocoder puts to a random tune."""
-        slowing = pick(rng, [1, 2, 2, 3])
         words = signal.stft(self.talk(rng, length // slowing + 1024), nperseg=512)[2]
         envelope = np.sqrt(ndimage.uniform_filter1d(np.abs(words) ** 2, 7, axis=0).clip(0))
-        starts = np.cumsum(rng.choice([1, 1, 2, 2, 4], 200) * rng.uniform(0.13, 0.3) * RATE)
+        starts = np.cumsum(rng.choice([1, 1, 2, 2, 4], 200) * rng.uniform(0.13, 0.3 + slowing / 40) * RATE)
         notes = rng.choice([-5, -3, -1, 0, 2, 4, 5, 7, 9], 201)[np.searchsorted(starts, np.arange(length))]
-        vibrato = rng.uniform(0, 0.4) * np.sin(np.arange(length) * rng.uniform(30, 42) / RATE)
+        vibrato = rng.uniform(0, 0.6) * np.sin(np.arange(length) * rng.uniform(30, 42) / RATE)
         semitones = ndimage.uniform_filter1d(notes * 1.0, 900) + vibrato + 0.2 * _wander(rng, length, 0.1)
-        cycles = np.cumsum(rng.uniform(120, 380) * 2 ** (semitones / 12) / RATE)
+        cycles = np.cumsum(rng.uniform(110, 400) * 2 ** (semitones / 12) / RATE)
         harmonics = 2 * int(7600 / RATE / np.diff(cycles).max()) + 1
         phase = (cycles + 0.5) % 1 - 0.5
         pulses = np.sinc(harmonics * phase) / np.sinc(phase) + rng.normal(0, 0.02, length)

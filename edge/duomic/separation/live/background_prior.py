@@ -32,9 +32,12 @@ class BackgroundPrior(NamedTuple):
 
 
 def load_prior(path: Path | str | None) -> BackgroundPrior:
+    return prior_of(Mixture.load(Path(path)) if path else None)
+
+
+def prior_of(mixture: Mixture | None) -> BackgroundPrior:
     precision = variance = np.zeros((0, BINS + 1), f32)
-    if path:
-        mixture = Mixture.load(Path(path))
+    if mixture:
         precision, variance = mixture.precision, mixture.variance
     return BackgroundPrior(
         precision, variance, np.zeros((2, len(precision)), f32), np.zeros((2, BINS + 1), f32)

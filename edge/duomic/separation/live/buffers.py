@@ -15,6 +15,8 @@ from duomic.separation.live.framing import HOP, SHORT, SHORT_BINS
 State = Any  # the record that `new_state` makes
 
 BOTH, FIRST, SECOND, IDENTICAL, NONE = range(5)  # which microphones are in use
+SLOTS = 8  # templates that each block is scored against
+INTERVAL_BLOCKS = 8  # between two updates of the room memory
 SMOOTHING_HOPS = 32  # over which DC and `mean_power` are averaged: 1 s
 
 
@@ -41,7 +43,20 @@ class ShortRows(NamedTuple):
     log_first: Any
 
 
-POWER, ROW = indices(_MeanPowers), indices(ShortRows)
+class _Totals(NamedTuple):
+    """Sums over an interval, for the room memory."""
+
+    input_power: int
+    output_power: int
+    overlap: int  # hops with a voice, and a talker who is being removed
+    present: int  # blocks with a voice
+    competing: int  # blocks with a talker in the background
+    weight: int  # of the bins that were scored
+    mirrored_contrast: int
+    contrast: int  # the first of SLOTS
+
+
+POWER, ROW, TOTAL = indices(_MeanPowers), indices(ShortRows), indices(_Totals)
 
 # What is fed back from block to block, and the range of each. In fixed point, the rows of one bin can share
 # an exponent.
@@ -66,13 +81,20 @@ _BUFFERS = [
     ("outgoing", "f4", (2, HOP)),  # voice at the chosen strength, and background
     ("hop_power", "f4", (2, BANDS)),  # of the first microphone, in this hop and the one before
     ("prior_odds", "f4", (BINS,)),  # log odds for the voice, from a user's background model
+    ("place", "f4", (2, 4, BINS)),  # template of the recalled place
+    ("templates", "f4", (SLOTS, 2, 4, BINS)),
+    ("interval_signature", "f4", (4, BINS)),
+    ("gains", "f4", (LANES,)),  # [:2] equalise the microphones
 ]
 
 _SCRATCH = [
+    ("centred", "f4", (2, HOP)),  # `incoming` less its mean
+    ("bin_weight", "f4", (BINS,)),
     ("unmixed", "f4", (1, FRAME)),
     ("shorts", "f4", (4, SHORT)),  # microphones 1 and 2, the voice, and a spare that makes a whole vector
     ("outer", "f4", (4, BINS)),  # Y Y^H over `bin_power`
     ("delayed", "f4", (4, BINS)),  # the cascade's last stage, at unit trace
+    ("recalled", "f4", (4, BINS)),  # the recalled place's signature, at unit trace
     ("voice_with_prior", "f4", (4, BINS)),
     ("cues", "f4", (len(CUE), BINS)),
     ("softness", "f4", (BINS,)),
@@ -92,6 +114,19 @@ _SCRATCH = [
 ]
 
 _SCALARS = [
+    ("totals", "f4", (TOTAL.contrast + SLOTS,)),
+    ("slot_used", "i4", (SLOTS,)),
+    ("mirrored_slot", "i4"),  # the template that is also tried with the channels swapped
+    ("interval_blocks", "i4"),
+    ("tracking", "i4"),  # whether the room memory runs
+    ("competing", "i4"),  # the source model reports a talker in the background
+    ("place_recalled", "i4"),
+    ("tv_known", "i4"),  # the TV hint then applies to the recalled place alone
+    ("swapped", "i4"),  # the channels have changed places, and are put back
+    ("imbalance", "f4"),  # mean log power ratio of the first microphone to the second
+    ("equalised", "f4"),  # the part of it that `gains` removes
+    ("balance_hops", "i4"),  # that `imbalance` has seen
+    ("static_hops", "i4"),  # for which a crackling microphone is still left out
     ("dry_share", "f4"),  # of the microphone that is left in the output
     ("comfort_share", "f4"),  # of the removed power, which is put back as comfort noise
     ("comfort_amplitude", "f4"),
@@ -105,10 +140,12 @@ _SCALARS = [
     ("presence_hops", "i4"),  # for which the voice still counts as present
     ("tv_hint_hops", "i4"),
     ("listening_hint_hops", "i4"),
+    ("floor_hops", "i4"),  # for which whoever said the wake word keeps the floor, if they say no more
+    ("request_hops", "i4"),  # for which their speech can still extend that
 ]
 
 
 def new_state() -> np.ndarray:
     state = record([*RECURSIVE, *_BUFFERS, *_SCRATCH, *_SCALARS])
-    state["silent_hops"] = 2
+    state["silent_hops"], state["gains"] = 2, 1
     return state

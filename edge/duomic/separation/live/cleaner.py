@@ -1,6 +1,8 @@
 """The live cleaner."""
 
+import copy
 import math
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,18 +11,23 @@ from numpy.typing import ArrayLike
 
 from duomic import RATE
 from duomic.errors import DuomicError
+from duomic.kernels.simd import clone
 from duomic.separation.band_network import forget, load_network
-from duomic.separation.layout import SOUND_SPEED, network_settings
+from duomic.separation.layout import SOUND_SPEED
+from duomic.separation.live import model as live_model
 from duomic.separation.live.background_prior import BackgroundPrior, load_prior
 from duomic.separation.live.buffers import BOTH, NONE, POWER, new_state
 from duomic.separation.live.features import POST_FILTER, SOURCE_MODEL
 from duomic.separation.live.framing import DELAY, HOP, SHORT
+from duomic.separation.live.place_tracker import PlaceTracker
+from duomic.separation.live.room import Place, Room
+from duomic.separation.live.spatial_signature import fill_template
 from duomic.separation.live.stream import stream
-from duomic.storage import modelfile
 
 # Wake-word detectors measure a voice against the steady floor before it, and do worse out of dead silence.
 COMFORT_SHARE = 8e-4  # of the removed power: -31 dB
 MAX_HINT_S = 7 * 24 * 3600
+REQUEST_WAIT_S, MAX_REQUEST_S = 2.0, 15.0  # after a wake word: for a request to start, and for all of it
 _MICROPHONES = ("both", "first", "second", "identical", "none")
 _DEGREES = np.arange(-90, 91, 2)
 _DIRECTION_BINS = slice(16, 400)  # 250 Hz to 6 kHz
@@ -36,6 +43,7 @@ class Cleaner:
     model: a network made by `duomic train --kind network`, in place of the shipped one.
     background: a mixture model of a noise in the room, which joins the E-step.
     spacing: metres between the microphones. Only `direction` depends on it.
+    room: a file for the room memory. It is read if it exists, and written by `save_room`.
     """
 
     delay = DELAY
@@ -48,9 +56,11 @@ class Cleaner:
         model: Path | str | None = None,
         background: Path | str | None = None,
         spacing: float = 0.058,
+        room: Path | str | None = None,
     ) -> None:
-        stored = modelfile.load(Path(model or modelfile.SHIPPED / "live.npz"), "network")
-        stored.require(**network_settings("live"))
+        stored = live_model.load(Path(model or live_model.SHIPPED))
+        self._uses_places, self._room_file = live_model.uses_places(stored), Path(room) if room else None
+        self._stored_room = Room.load(self._room_file) if self._room_file else Room()
         self._source_model = load_network(stored, SOURCE_MODEL, "source.")
         self._post = load_network(stored, POST_FILTER, "post.")
         self._post_filter, self._spacing, self._state = post_filter, spacing, new_state()
@@ -58,12 +68,17 @@ class Cleaner:
         self.use_background(background)
         self.reset()
         self.process(np.zeros((0, 2), np.float32))  # compiles the kernels, or loads them from the cache
+        fill_template(self._state["interval_signature"], 0.0, self._state["place"])
 
     def reset(self) -> None:
-        """Forget everything heard, and both hints."""
+        """Forget everything heard since it was made, and both hints."""
         self._state = new_state()
         self._state["post_filter"] = self._post_filter
         self._state["comfort_share"] = COMFORT_SHARE * self._post_filter
+        self._state["tracking"] = self._uses_places
+        self._tracker = PlaceTracker(
+            self._state, self._memory(), self._stored_room if self._uses_places else Room()
+        )
         self.strength = self._strength
         forget(self._source_model)
         forget(self._post)
@@ -80,7 +95,9 @@ class Cleaner:
         if not x.flags.writeable:  # or numba would compile everything again for it
             x = x.copy()
         out = np.empty((2, len(x)), np.float32)
-        stream(self._state, self._source_model, self._post, self._prior, x, out)
+        done = 0
+        while (done := -stream(self._state, self._source_model, self._post, self._prior, x, out, done)) > 0:
+            self._tracker.update()
         return out[0], out[1]
 
     def use_background(self, model: Path | str | BackgroundPrior | None) -> None:
@@ -95,6 +112,81 @@ class Cleaner:
     def hint_listening(self, seconds: float) -> None:
         """The assistant is listening: for this much more audio, the talker keeps the floor. 0 ends it."""
         self._state["listening_hint_hops"] = _hops(seconds)
+
+    def give_floor(self) -> None:
+        """The present talker has said the wake word: they keep the floor until their request ends."""
+        self._state["floor_hops"], self._state["request_hops"] = _hops(REQUEST_WAIT_S), _hops(MAX_REQUEST_S)
+
+    def twin(self) -> "Cleaner":
+        """A second cleaner with the same networks and no room memory of its own, for `follow`."""
+        twin = copy.copy(self)
+        twin._source_model, twin._post = clone(self._source_model), clone(self._post)
+        twin._state, twin._post_filter = new_state(), True
+        return twin
+
+    def follow(self, leader: "Cleaner", *, resume: bool) -> bool:
+        """Take the sound that `leader` has been passing for some seconds to be background.
+
+        Unless `resume`, start from the leader's state. Returns False if there is no such sound.
+        """
+        if not (ongoing := leader._tracker.ongoing):
+            return False
+        if not resume:
+            self._state[...] = leader._state
+            self._take_memory(leader)
+            self._state["tracking"] = self._state["dry_share"] = self._state["tv_hint_hops"] = 0
+            self._state["post_filter"] = self._state["place_recalled"] = 1
+        if not resume or leader._state["interval_blocks"] == 0:
+            fill_template(ongoing.signature, 0.0, self._state["place"])
+        return True
+
+    def adopt(self, twin: "Cleaner") -> None:
+        """Carry on from the state of a twin that has been following."""
+        self._take_memory(twin)
+        self._tracker.assume_ongoing_is_background()
+
+    def _memory(self) -> list[np.ndarray]:
+        """Views of the recursive state that says who is the voice."""
+        networks = [
+            net[name] for net in (self._source_model, self._post) for name in ("full", "band", "outputs")
+        ]
+        return [*networks, *(self._state[name] for name in ("voice", "background", "projector"))]
+
+    def _take_memory(self, other: "Cleaner") -> None:
+        for ours, theirs in zip(self._memory(), other._memory(), strict=True):
+            ours[...] = theirs
+
+    def remember_tv(self) -> bool:
+        """The sound that is going on is a TV: learn its place. False unless one has lasted about 3 s."""
+        return self._tracker.remember_tv()
+
+    def add_place(self, place: Place) -> None:
+        """Know a place that was taught. It replaces one of the same name."""
+        if self._uses_places:
+            self._tracker.add(replace(place))
+
+    def forget_room(self) -> None:
+        self._tracker.forget()
+
+    def save_room(self, path: Path | str | None = None) -> None:
+        """Write the room memory, by default to the `room` file."""
+        if not (path := path or self._room_file):
+            raise DuomicError("name a file for the room memory")
+        self.room.save(Path(path))
+
+    @property
+    def room(self) -> Room:
+        return self._tracker.room
+
+    @property
+    def places(self) -> list[str]:
+        """The names of the known places of background sound."""
+        return sorted(place.name for place in self.room.places)
+
+    @property
+    def sounding(self) -> str | None:
+        """The known place that was heard in the last 2 s, if any."""
+        return place.name if (place := self._tracker.sounding) else None
 
     @property
     def strength(self) -> float:
@@ -111,6 +203,16 @@ class Cleaner:
     def voice_present(self) -> bool:
         """Whether the newest input holds the voice, or did a moment ago."""
         return bool(self._state["presence_hops"])
+
+    @property
+    def floor_given(self) -> bool:
+        """Whether the request after a wake word is still going on."""
+        return bool(self._state["floor_hops"])
+
+    @property
+    def talker_in_background(self) -> bool:
+        """Whether the source model is removing speech, such as a TV's."""
+        return bool(self._state["competing"])
 
     @property
     def microphones(self) -> str:

@@ -13,9 +13,10 @@ from duomic.separation.layout import BAND_EDGES, BANDS, LOG_SCALE, TINY
 from duomic.separation.live import features
 from duomic.separation.live.buffers import State
 from duomic.separation.live.features import CASCADE_RATES, CUE, DIFFUSE, SCORE_LOADING, SOURCE
+from duomic.separation.live.spatial_signature import FINE, SMOOTH
 
 Matrix = tuple[f32, f32, f32, f32]  # alpha, gamma, Re beta, Im beta
-_SUMMED = SOURCE.previous_hop_onset  # the features before this one start as means over a band's bins
+_FEATURES = len(SOURCE)
 _VOICE, _BACKGROUND, _RECENT, _DELAYED = range(4)  # order of the correlations in each group of features
 
 
@@ -35,6 +36,16 @@ def estimate(s: State, k: int) -> np.complex64:
 def distance(a: Matrix, b: Matrix) -> f32:
     """trace(A adj(B)): small when both have the same principal direction."""
     return max(a[0] * b[1] + a[1] * b[0] - f32(2) * (a[2] * b[2] + a[3] * b[3]), f32(1e-6))
+
+
+@inlined
+def tv_hint(s: State) -> f32:
+    return f32(s.tv_hint_hops > 0 and not s.tv_known)
+
+
+@inlined
+def listening_hint(s: State) -> f32:
+    return f32(s.listening_hint_hops > 0 or s.floor_hops > 0)
 
 
 @inlined
@@ -93,18 +104,39 @@ def _observe_cell(s: State, start: int) -> None:
         s.sums[SOURCE.spatial_change, j] += f32(LOG_SCALE) * log(distance(recent, delayed))
 
 
+@inlined
+def _observe_place_cell(s: State, start: int) -> None:
+    """Add one cell's fit to the recalled place to `sums`, and fill its `recalled`."""
+    loading, c = f32(SCORE_LOADING), s.place
+    for j in range(LANES):
+        k = start + j
+        frame, signature = unit_trace(s.outer, k, f32(0)), unit_trace(c[FINE], k, f32(0))
+        fine = log(distance(frame, (c[FINE, 0, k], c[FINE, 1, k], c[FINE, 2, k], c[FINE, 3, k])))
+        smooth = log(distance(frame, (c[SMOOTH, 0, k], c[SMOOTH, 1, k], c[SMOOTH, 2, k], c[SMOOTH, 3, k])))
+        voice, background = unit_trace(s.voice, k, loading), unit_trace(s.background, k, loading)
+        total = (s.outer[0, k] + s.outer[1, k]) * s.bin_power[0, k]
+        s.recalled[0, k], s.recalled[1, k], s.recalled[2, k], s.recalled[3, k] = signature
+        s.sums[SOURCE.place_residual, j] += distance(frame, signature) * total
+        s.sums[SOURCE.place_likelihood, j] -= f32(2 * LOG_SCALE) * fine
+        s.sums[SOURCE.place_contrast, j] += smooth - fine
+        s.sums[SOURCE.place_voice_distance, j] += f32(LOG_SCALE) * log(distance(signature, voice))
+        s.sums[SOURCE.place_background_distance, j] += f32(LOG_SCALE) * log(distance(signature, background))
+
+
 @kernel
 def observe(s: State, inputs: np.ndarray) -> None:
     """Fill the source model's `inputs` (BANDS, len(SOURCE)) from `s.spectra`."""
     x, mean_level = s.features, f32(0)
     for band in range(BANDS):
-        for row in range(_SUMMED):
+        for row in range(_FEATURES):
             for j in range(LANES):
                 s.sums[row, j] = f32(0)
         for cell in range(BAND_EDGES[band], BAND_EDGES[band + 1]):
             _observe_cell(s, (cell & 0xFF) * LANES)  # the mask tells the compiler that no index is negative
+            if s.place_recalled:
+                _observe_place_cell(s, (cell & 0xFF) * LANES)
         share = f32(1) / f32(LANES * (BAND_EDGES[band + 1] - BAND_EDGES[band]))
-        for row in range(_SUMMED):
+        for row in range(_FEATURES):
             total = f32(0)
             for j in range(LANES):
                 total += s.sums[row, j]
@@ -127,8 +159,12 @@ def observe(s: State, inputs: np.ndarray) -> None:
             x[row, band] = f32(LOG_SCALE) * log(x[row, band] + f32(1e-3))
         x[SOURCE.previous_hop_onset, band] = ratio(s.hop_power[1, band], usual)
         x[SOURCE.hop_onset, band] = ratio(s.hop_power[0, band], usual)
-        x[SOURCE.tv_hint, band] = f32(s.tv_hint_hops > 0)
-        x[SOURCE.listening_hint, band] = f32(s.listening_hint_hops > 0)
+        x[SOURCE.tv_hint, band] = tv_hint(s)
+        x[SOURCE.listening_hint, band] = listening_hint(s)
+        x[SOURCE.place_recalled, band] = f32(1)
+        x[SOURCE.place_residual, band] = ratio(x[SOURCE.place_residual, band], total)
+        for row in range(SOURCE.place_recalled, _FEATURES):
+            x[row, band] *= f32(features.PLACE_GAIN) * f32(s.place_recalled)
     for band in range(BANDS):
         for row in range(inputs.shape[1]):
             inputs[band, row] = x[row, band]
@@ -156,6 +192,9 @@ def accumulate(s: State, outputs: np.ndarray) -> None:
         keep_voice = max_retention * sigmoid(-outputs[band, features.VOICE_FORGET])
         keep_background = max_retention * sigmoid(-outputs[band, features.BACKGROUND_FORGET])
         recall = f32(features.MAX_RECALL_BLOCKS) * sigmoid(outputs[band, features.RECALL])
+        place_recall = f32(features.MAX_RECALL_BLOCKS * s.place_recalled) * sigmoid(
+            outputs[band, features.PLACE_RECALL]
+        )
         prior = sigmoid(outputs[band, features.PRIOR])
         softness = f32(features.MIN_SOFTNESS) + sigmoid(outputs[band, features.SOFTNESS])
         for cell in range(BAND_EDGES[band], BAND_EDGES[band + 1]):
@@ -168,6 +207,7 @@ def accumulate(s: State, outputs: np.ndarray) -> None:
                     outer = s.outer[row, k]
                     s.voice[row, k] = keep_voice * s.voice[row, k] + (voice_weight * outer + f32(TINY))
                     added = background_weight * outer + recall * s.delayed[row, k] + f32(TINY)
+                    added += place_recall * s.recalled[row, k]
                     s.background[row, k] = keep_background * s.background[row, k] + added
                     s.cascade[0, row, k] += rate0 * (outer * amplitude + f32(TINY) - s.cascade[0, row, k])
                     s.cascade[1, row, k] += rate1 * (s.cascade[0, row, k] - s.cascade[1, row, k])

@@ -50,6 +50,12 @@ class SourceFeatures(NamedTuple):
     hop_onset: Any
     tv_hint: Any
     listening_hint: Any
+    place_recalled: Any  # whether the room memory supplies a background's signature; if not, the rest are 0
+    place_residual: Any
+    place_likelihood: Any
+    place_contrast: Any  # that likelihood, less the one under the smoothed signature
+    place_voice_distance: Any
+    place_background_distance: Any
 
 
 class PostFeatures(NamedTuple):
@@ -91,6 +97,7 @@ RECALL = 10  # how much of the delayed correlation is added to the background's
 PRIOR = 11  # weight of the diffuse prior on the voice's correlation
 SOFTNESS = 12  # see `closed_form`
 SHARE = 13  # the voice's share of the band's power: an auxiliary training target
+PLACE_RECALL = 14  # how much of the recalled place's signature is added to the background's correlation
 EMBEDDING = 16  # this column and those after it are inputs of the post-filter
 
 # Its full-band outputs, as logits: auxiliary targets that teach it to track the scene.
@@ -110,6 +117,8 @@ CASCADE_RATES = (0.1, 0.08, 0.04)  # three unweighted correlations in series: th
 MIN_FORGETTING = 5e-4  # two minutes
 
 MAX_RECALL_BLOCKS = 8
+PLACE_GAIN = 6.0  # on the place features, whose weights fine-tuning must grow from 0
+PLACE_RECALL_START = -3.0  # logit, before training
 MIN_SOFTNESS = 0.02
 SCORE_LOADING = 1e-4  # diagonal loading of a unit-trace correlation when a frame is scored against it
 

@@ -1,50 +1,120 @@
-"""Input conditioning: DC removal, and falling back to one microphone when the other is dead."""
+"""Input conditioning: remove DC, equalise a weak microphone, and leave out one that is dead or crackles."""
 
-from duomic.kernels.jit import f32, kernel
+from duomic.dsp.samples import DEAD
+from duomic.kernels.jit import f32, inlined, kernel
+from duomic.kernels.simd import exp, log
 from duomic.separation.layout import FRAME, TINY
 from duomic.separation.live.buffers import BOTH, FIRST, IDENTICAL, POWER, SECOND, SMOOTHING_HOPS, State
 from duomic.separation.live.framing import HOP
 
-_DEAD, _RECOVERED = 10**-2.5, 10**-1.2  # power ratios at which a microphone is dropped, and taken back
+# Power ratios between the microphones.
+_WEAK, _RECOVERED = 10**-1.5, 10**-1.2  # below the first it is dead unless coherent; above the second, alive
 _IDENTICAL = 1e-5  # the difference of two real microphones never has this little of their power
+_STATIC = 4.0
+_COHERENT = 0.1  # squared correlation coefficient; sound at microphones this close has more
+_WHITE = 0.1  # sum of the squared autocorrelations at lags 1 and 2; sound in a room has more
+_AUDIBLE = 1e-6 * HOP  # energy of a hop at -60 dBFS
+_STATIC_HOPS = 312  # 10 s for which a microphone is left out after it has crackled
+_BALANCE_HOPS = 16, 256  # the least and the most over which the level difference is averaged
+_IMBALANCE, _DRIFT = 1.38, 0.6  # log power ratios: 6 dB is equalised, and then followed within 2.6 dB
+
+
+@inlined
+def _autocorrelation(s: State, row: int) -> tuple[f32, f32, f32]:
+    """Of one microphone's hop, at lags 0, 1 and 2."""
+    x, lag0, lag1, lag2 = s.centred, f32(TINY), f32(0), f32(0)
+    for i in range(HOP - 2):
+        lag0 += x[row, i] * x[row, i]
+        lag1 += x[row, i] * x[row, i + 1]
+        lag2 += x[row, i] * x[row, i + 2]
+    return lag0, lag1, lag2
+
+
+@inlined
+def _coherent(first: f32, second: f32, difference: f32) -> np.bool_:
+    cross = f32(0.5) * (first + second - difference)
+    return (cross / first) * (cross / second) > f32(_COHERENT)
+
+
+@inlined
+def _has_static(s: State, louder: tuple[f32, f32, f32], quieter: f32, coherent: np.bool_) -> np.bool_ | bool:
+    """Electrical noise is white and on one channel only. Loud coloured sound shows the other to be dead."""
+    energy, lag1, lag2 = louder
+    white = (lag1 / energy) ** 2 + (lag2 / energy) ** 2 < f32(_WHITE)
+    if not white and quieter < f32(DEAD) * energy:
+        s.static_hops = 0
+    audible = energy > max(
+        f32(_AUDIBLE), f32(0.02) * min(s.mean_power[POWER.first], s.mean_power[POWER.second])
+    )
+    return white and audible and not coherent and f32(2 * TINY) < quieter < energy / f32(_STATIC)
+
+
+@inlined
+def _choose(s: State) -> int:
+    """Which microphones to use, from the last second's mean powers."""
+    mean = s.mean_power
+    first, second, difference = mean[POWER.first], mean[POWER.second], mean[POWER.difference]
+    in_use = s.microphones != FIRST and s.microphones != SECOND
+    if _coherent(first, second, difference):
+        floor = f32(DEAD if in_use else 2 * DEAD)
+    else:
+        floor = f32(_WEAK if in_use else _RECOVERED)
+    if min(first, second) < floor * max(first, second):
+        return FIRST if first > second else SECOND
+    return IDENTICAL if difference < first * f32(_IDENTICAL) else BOTH
+
+
+@inlined
+def _equalise(s: State, level_difference: f32) -> None:
+    """Raise a microphone that is steadily weaker. level_difference: this hop's log power ratio."""
+    s.balance_hops = min(s.balance_hops + 1, _BALANCE_HOPS[1])
+    s.imbalance += (level_difference - s.imbalance) / f32(s.balance_hops)
+    margin = f32(_DRIFT if s.equalised else _IMBALANCE)
+    if s.balance_hops >= _BALANCE_HOPS[0] and abs(s.imbalance - s.equalised) > margin:
+        s.equalised = s.imbalance if abs(s.imbalance) > f32(_DRIFT) else f32(0)
+        s.gains[0] = exp(f32(0.5) * max(-s.equalised, f32(0)))
+        s.gains[1] = exp(f32(0.5) * max(s.equalised, f32(0)))
+
+
+@kernel
+def _monitor(s: State) -> None:
+    """Update `dc`, `microphones` and `gains` from `incoming`."""
+    s.dc_hops = min(s.dc_hops + 1, SMOOTHING_HOPS)
+    for row in range(2):
+        mean = f32(1e-18)
+        for i in range(HOP):
+            mean += s.incoming[row, i] / f32(HOP)
+        s.dc[row] += (mean - s.dc[row]) / f32(s.dc_hops)
+        for i in range(HOP):
+            s.centred[row, i] = s.incoming[row, i] - mean
+    first, second, difference = _autocorrelation(s, 0), _autocorrelation(s, 1), f32(TINY)
+    for i in range(HOP - 2):
+        difference += (s.centred[0, i] - s.centred[1, i]) * (s.centred[0, i] - s.centred[1, i])
+    coherent, first_louder = _coherent(first[0], second[0], difference), first[0] > second[0]
+
+    s.static_hops = max(s.static_hops - 1, 0)
+    quieter = min(first[0] * s.gains[0] ** 2, second[0] * s.gains[1] ** 2)
+    if _has_static(s, first if first_louder else second, quieter, coherent):
+        s.static_hops, s.microphones = _STATIC_HOPS, SECOND if first_louder else FIRST
+        return
+    for index, energy in ((POWER.first, first[0]), (POWER.second, second[0]), (POWER.difference, difference)):
+        s.mean_power[index] += (energy - s.mean_power[index]) / f32(SMOOTHING_HOPS)
+    if not s.static_hops:
+        s.microphones = _choose(s)
+    if s.microphones == BOTH and coherent:  # after pre-emphasis, so that no one room mode decides
+        _equalise(s, log(max(first[0] - first[1], f32(TINY)) / max(second[0] - second[1], f32(TINY))))
 
 
 @kernel
 def append_hop(s: State, resuming: bool) -> None:
-    """Move a full hop from `incoming` into the history, without its DC and without a dead microphone."""
-    x = s.incoming
-    sum1 = sum2 = f32(0)
-    for i in range(HOP):
-        sum1 += x[0, i]
-        sum2 += x[1, i]
-    dc1 = dc2 = f32(0)
+    """Move a full hop from `incoming` into the history. A microphone in use takes the place of the other."""
     if s.silent_hops == 0:
-        s.dc_hops = min(s.dc_hops + 1, SMOOTHING_HOPS)
-        s.dc[0] += (sum1 / f32(HOP) + f32(1e-18) - s.dc[0]) / f32(s.dc_hops)
-        s.dc[1] += (sum2 / f32(HOP) + f32(1e-18) - s.dc[1]) / f32(s.dc_hops)
-        dc1, dc2 = s.dc[0], s.dc[1]
-        first = second = difference = f32(TINY)
+        _monitor(s)
+    for row in range(2):
+        source = 0 if s.microphones == FIRST else 1 if s.microphones == SECOND else row
+        dc, gain = s.dc[source] * f32(s.silent_hops == 0), s.gains[source]
+        if not resuming:  # after silence, the hop takes the place of its zeros
+            for i in range(FRAME - HOP):
+                s.history[row, i] = s.history[row, i + HOP]
         for i in range(HOP):
-            a, b = x[0, i] - sum1 / f32(HOP), x[1, i] - sum2 / f32(HOP)
-            first, second, difference = first + a * a, second + b * b, difference + (a - b) * (a - b)
-        mean = s.mean_power
-        mean[POWER.first] += (first - mean[POWER.first]) / f32(SMOOTHING_HOPS)
-        mean[POWER.second] += (second - mean[POWER.second]) / f32(SMOOTHING_HOPS)
-        mean[POWER.difference] += (difference - mean[POWER.difference]) / f32(SMOOTHING_HOPS)
-        if mean[POWER.second] < mean[POWER.first] * f32(_RECOVERED if s.microphones == FIRST else _DEAD):
-            s.microphones = FIRST
-        elif mean[POWER.first] < mean[POWER.second] * f32(_RECOVERED if s.microphones == SECOND else _DEAD):
-            s.microphones = SECOND
-        else:
-            s.microphones = (
-                IDENTICAL if mean[POWER.difference] < mean[POWER.first] * f32(_IDENTICAL) else BOTH
-            )
-
-    for row in range(0 if resuming else 2):  # after silence, the hop takes the place of its zeros
-        for i in range(FRAME - HOP):
-            s.history[row, i] = s.history[row, i + HOP]
-    use_second, use_first = s.microphones == SECOND, s.microphones == FIRST
-    for i in range(HOP):
-        a, b = x[0, i] - dc1, x[1, i] - dc2
-        s.history[0, FRAME - HOP + i] = b if use_second else a
-        s.history[1, FRAME - HOP + i] = a if use_first else b
+            s.history[row, FRAME - HOP + i] = (s.incoming[source, i] - dc) * gain

@@ -7,8 +7,8 @@ from duomic.kernels.simd import log, sigmoid
 from duomic.separation.band_network import BAND_OF_CELL, Network, infer, pool, ratio
 from duomic.separation.layout import BANDS, CELLS, LOG_SCALE, TINY
 from duomic.separation.live import features
-from duomic.separation.live.buffers import POWER, ROW, State
-from duomic.separation.live.em import power
+from duomic.separation.live.buffers import POWER, ROW, TOTAL, State
+from duomic.separation.live.em import listening_hint, power, tv_hint
 from duomic.separation.live.features import POST
 from duomic.separation.live.framing import SHORT, SHORT_BINS, TAPER
 
@@ -16,6 +16,7 @@ HANGOVER_HOPS = 7  # bridges the gaps between words
 _ONSET_LOG_ODDS = 2.0  # start presence; even odds sustain it
 _LOWEST_BIN = 8  # 125 Hz: lower bins do not count toward presence
 _REMOVED_RATE = 1 / 64  # 2 s
+_OVERLAP_SHARE = 0.02  # of the power: with less removed, the voice is alone
 _DIRECTION_RATE = 0.06  # 0.5 s
 _POWER_PER_SAMPLE = 2 / (SHORT * (SHORT - TAPER))  # Parseval, for the short window
 _BAND_OF_BIN = np.repeat(BAND_OF_CELL, SHORT_BINS // CELLS)
@@ -54,8 +55,8 @@ def _observe(s: State, source_outputs: np.ndarray, inputs: np.ndarray) -> None:
         x[POST.source_ratio, band] = means[ROW.source_ratio, band]
         x[POST.voice_flatness, band] = means[ROW.log_voice, band] - s.voice_level[band]
         x[POST.flatness, band] = f32(LOG_SCALE) * (means[ROW.log_first, band] - log(first + f32(TINY)))
-        x[POST.tv_hint, band] = f32(s.tv_hint_hops > 0)
-        x[POST.listening_hint, band] = f32(s.listening_hint_hops > 0)
+        x[POST.tv_hint, band] = tv_hint(s)
+        x[POST.listening_hint, band] = listening_hint(s)
     for band in range(BANDS):
         for row in range(_OWN_FEATURES):
             inputs[band, row] = x[row, band]
@@ -99,6 +100,7 @@ def _mask(s: State, outputs: np.ndarray, scalars: np.ndarray) -> None:
         s.mask_logits[0, k] = _logit(s, outputs, features.VOICE_MASK, k)
         s.mask_logits[1, k] = _logit(s, outputs, features.BACKGROUND_MASK, k)
     bypass, before, after, removed = sigmoid(scalars[features.BYPASS]), f32(TINY), f32(TINY), f32(TINY)
+    counted_removed = f32(0)
     for k in range(SHORT_BINS):
         voice, background = sigmoid(s.mask_logits[0, k]), sigmoid(s.mask_logits[1, k])
         y1, counted = s.short_spectra[0, k], f32(k >= _LOWEST_BIN)
@@ -106,6 +108,9 @@ def _mask(s: State, outputs: np.ndarray, scalars: np.ndarray) -> None:
         s.masked[0, k], s.cleaned_power[k] = cleaned, power(cleaned)
         before, after = before + counted * s.rows[ROW.first, k], after + counted * s.cleaned_power[k]
         removed += power(y1 - cleaned)
+        counted_removed += counted * power(y1 - cleaned)
+    s.totals[TOTAL.input_power] += before
+    s.totals[TOTAL.output_power] += after
     mean = s.mean_power
     mean[POWER.removed] += f32(_REMOVED_RATE) * (removed * f32(_POWER_PER_SAMPLE) - mean[POWER.removed])
     s.comfort_amplitude = np.sqrt(min(mean[POWER.removed] * s.comfort_share, before * f32(_POWER_PER_SAMPLE)))
@@ -114,6 +119,8 @@ def _mask(s: State, outputs: np.ndarray, scalars: np.ndarray) -> None:
     odds = scalars[features.PRESENCE] + min(log(after / before) + f32(1), f32(0))
     present = odds > f32(0 if s.presence_hops else _ONSET_LOG_ODDS)
     s.presence_hops = HANGOVER_HOPS + 1 if present else max(s.presence_hops - 1, 0)
+    if s.presence_hops and s.competing and counted_removed > f32(_OVERLAP_SHARE) * before:
+        s.totals[TOTAL.overlap] += f32(1)
     if present:
         _track_direction(s)
 

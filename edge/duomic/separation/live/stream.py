@@ -7,13 +7,15 @@ from duomic.kernels.jit import f32, inlined, ir_inlined, kernel
 from duomic.separation.band_network import Network, pool
 from duomic.separation.layout import BINS, FRAME, TINY
 from duomic.separation.live.background_prior import BackgroundPrior, apply_prior
-from duomic.separation.live.buffers import NONE, POWER, SECOND, SMOOTHING_HOPS, State
+from duomic.separation.live.buffers import INTERVAL_BLOCKS, NONE, POWER, SECOND, SMOOTHING_HOPS, State
 from duomic.separation.live.em import em_step, estimate, power
 from duomic.separation.live.framing import HOP, SHORT, SHORT_BINS, SHORT_WINDOW, SYNTHESIS, WINDOW
 from duomic.separation.live.microphones import append_hop
+from duomic.separation.live.place_scores import score_places
 from duomic.separation.live.post_filter import post_filter
 
 MAX_SAMPLE = 1e5  # a sample beyond this is corrupt, like NaN, and counts as 0
+_REQUEST_PAUSE_HOPS = 16  # without a voice, after which a request has ended
 _AXIS_0, _AXIS_1 = np.array([0]), np.array([1])
 
 
@@ -57,6 +59,8 @@ def _clean(s: State, source_model: Network, post: Network, prior: BackgroundPrio
         if len(prior.precision):
             apply_prior(s, prior)
         em_step(s, source_model)
+        if s.tracking:
+            score_places(s, source_model.scalars[0])
     s.phase ^= s.silent_hops == 0
 
     for k in range(BINS):
@@ -96,12 +100,17 @@ def _hop(s: State, source_model: Network, post: Network, prior: BackgroundPrior)
             s.cleaned[i] = f32(0)
     s.tv_hint_hops, s.listening_hint_hops = max(s.tv_hint_hops - 1, 0), max(s.listening_hint_hops - 1, 0)
 
+    s.floor_hops, s.request_hops = max(s.floor_hops - 1, 0), max(s.request_hops - 1, 0)
+    if s.floor_hops and s.request_hops and s.presence_hops:
+        s.floor_hops = max(s.floor_hops, _REQUEST_PAUSE_HOPS)
+
     before = after = f32(TINY)
+    reference = int(s.microphones == SECOND)
     for i in range(HOP):
         dry, cleaned = s.dry[i], s.cleaned[i]
         outgoing = dry if s.dry_share == f32(1) else cleaned + s.dry_share * (dry - cleaned)
         s.outgoing[0, i], s.outgoing[1, i] = outgoing, dry - cleaned
-        s.dry[i] = s.incoming[1, i] if s.microphones == SECOND else s.incoming[0, i]
+        s.dry[i] = s.incoming[reference, i] * s.gains[reference]
         before, after = before + dry * dry, after + outgoing * outgoing
     if s.presence_hops == 0 and s.silent_hops == 0:
         s.mean_power[POWER.input] += (before - s.mean_power[POWER.input]) / f32(SMOOTHING_HOPS)
@@ -110,14 +119,27 @@ def _hop(s: State, source_model: Network, post: Network, prior: BackgroundPrior)
 
 @kernel
 def stream(
-    state: State, source_model: Network, post: Network, prior: BackgroundPrior, x: np.ndarray, out: np.ndarray
-) -> None:
-    """x: (n, 2). out: (2, n), the voice and the background."""
-    s, done = state[()], 0
+    state: State,
+    source_model: Network,
+    post: Network,
+    prior: BackgroundPrior,
+    x: np.ndarray,
+    out: np.ndarray,
+    done: int,
+) -> int:
+    """x: (n, 2). out: (2, n), the voice and the background.
+
+    Starts at sample `done`, and returns where it stopped: at the end, or negated if it stopped because an
+    interval of the room memory is complete.
+    """
+    s = state[()]
     while done < len(x):
         count = min(HOP - s.filled, len(x) - done)
         for row in range(2):
-            source, incoming = x[done : done + count, row], s.incoming[row, s.filled : s.filled + count]
+            source, incoming = (
+                x[done : done + count, row ^ s.swapped],
+                s.incoming[row, s.filled : s.filled + count],
+            )
             outgoing, target = s.outgoing[row, s.filled : s.filled + count], out[row, done : done + count]
             for i in range(count):
                 incoming[i] = source[i] if abs(source[i]) <= f32(MAX_SAMPLE) else f32(0)
@@ -127,3 +149,6 @@ def stream(
         if s.filled == HOP:
             s.filled = 0
             _hop(s, source_model[()], post[()], prior)
+            if s.interval_blocks == INTERVAL_BLOCKS:
+                return -done
+    return done

@@ -16,8 +16,8 @@ from duomic.separation.live import features, framing
 from duomic.separation.live.buffers import ShortRows
 from duomic.separation.live.features import Cues, PostFeatures, SourceFeatures
 from duomic.separation.live.framing import HOP, SHORT, SHORT_BINS
+from duomic.separation.live.spatial_signature import FINE, SMOOTH
 from duomic.training.separation.band_network import Hidden, Network, gate, ratio
-from duomic.training.separation.scenes import LISTENING_HINT, TV_HINT
 from duomic.training.separation.spatial import (
     Recursion,
     closed_form,
@@ -27,12 +27,14 @@ from duomic.training.separation.spatial import (
     project,
     unit_trace,
 )
+from duomic.training.separation.timeline import LISTENING_HINT, PLACE_RECALLED, TV_HINT
 
 HISTORY = FRAME - HOP  # samples of history before a segment
 _INITIAL_BIASES = {
     features.VOICE_FORGET: -3.5,
     features.BACKGROUND_FORGET: -4.0,
     features.RECALL: -6.0,
+    features.PLACE_RECALL: features.PLACE_RECALL_START,
     features.PRIOR: -3.5,
     features.VOICE_WEIGHT: -1.5,
     features.VOICE_WEIGHT + 1: 0.5,
@@ -94,7 +96,7 @@ class LiveModel(nn.Module):
         return (sound.unfold(-1, FRAME, hop).movedim(-2, 0) * self.window).contiguous()
 
     def observe(
-        self, y: Tensor, short: Tensor, hints: Tensor, state: tuple[Tensor, ...]
+        self, y: Tensor, short: Tensor, hints: Tensor, place: Tensor, state: tuple[Tensor, ...]
     ) -> tuple[Observation, Tensor, Tensor]:
         """One block's features. y: (B, 2, BINS + 1, 2); short: the last two hops' short spectra."""
         correlations, projector, cascade, bin_power, band_power = state
@@ -122,8 +124,19 @@ class LiveModel(nn.Module):
             scores[f"{name}_residual"] = ratio(pool(residuals[i] * total), band)
             scores[f"{name}_likelihood"] = pool(likelihoods[i])
             scores[f"{name}_diffuseness"] = pool(log_determinants[i])
+        fine, smooth = (torch.log(distance(frame, place[:, half].unbind(1))) for half in (FINE, SMOOTH))
+        signature, recalled = (
+            unit_trace(place[:, FINE], 0),
+            features.PLACE_GAIN * hints[:, PLACE_RECALLED, None].expand_as(band),
+        )
         inputs = SourceFeatures(
             **scores,
+            place_recalled=recalled,
+            place_residual=recalled * ratio(pool(distance(frame, signature) * total), band),
+            place_likelihood=recalled * -2 * LOG_SCALE * pool(fine),
+            place_contrast=recalled * pool(smooth - fine),
+            place_voice_distance=recalled * LOG_SCALE * pool(torch.log(distance(signature, voice))),
+            place_background_distance=recalled * LOG_SCALE * pool(torch.log(distance(signature, background))),
             level=ratio(band, band_power.mean(-1, keepdim=True)),
             onset=ratio(band, band_power),
             voice_gain=ratio(pool(voice_power), first),
@@ -157,7 +170,7 @@ class LiveModel(nn.Module):
         )
         return observation, torch.stack(stages[1:], 1), bin_power
 
-    def drive(self, logits: Tensor, observed: Observation) -> tuple[Tensor, Tensor]:
+    def drive(self, logits: Tensor, observed: Observation, place: Tensor) -> tuple[Tensor, Tensor]:
         """Equation 11 as a recursion: how much of each correlation is kept, and what is added to it."""
         forget = torch.sigmoid(
             logits[..., features.VOICE_FORGET : features.BACKGROUND_FORGET + 1, None, :, :]
@@ -170,6 +183,17 @@ class LiveModel(nn.Module):
             for column in (features.VOICE_WEIGHT, features.BACKGROUND_WEIGHT)
         )
         background = background + recall * observed.delayed.unflatten(-1, (CELLS, -1))
+        recalled = (
+            observed.inputs[..., 0, features.SOURCE.place_recalled, None, None, None] / features.PLACE_GAIN
+        )
+        recall = (
+            features.MAX_RECALL_BLOCKS
+            * recalled
+            * torch.sigmoid(logits[..., features.PLACE_RECALL, None, :, :])
+        )
+        background = background + recall * torch.stack(unit_trace(place[:, FINE], 0), 1).unflatten(
+            -1, (CELLS, -1)
+        )
         return (1 - features.MIN_FORGETTING) * (1 - forget), torch.stack([voice, background], -4)
 
     def maximise(self, logits: Tensor, correlations: Tensor) -> Tensor:
@@ -180,16 +204,18 @@ class LiveModel(nn.Module):
             background.flatten(-2), voice.flatten(-2), softness.expand_as(voice[..., 0, :, :]).flatten(-2)
         )
 
-    def advance(self, outputs: Tensor, observed: Observation, correlations: Tensor) -> tuple[Tensor, Tensor]:
+    def advance(
+        self, outputs: Tensor, observed: Observation, place: Tensor, correlations: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """One block of the closed loop."""
-        logits = self.source.cells(outputs[..., : features.SHARE])
-        keep, drive = LiveModel.drive(self, logits, observed)
+        logits = self.source.cells(outputs[..., : features.EMBEDDING])
+        keep, drive = LiveModel.drive(self, logits, observed, place)
         correlations = keep * correlations + drive
         return correlations, LiveModel.maximise(self, logits, correlations)
 
     @torch.no_grad()
-    def rollout(self, mix: Tensor, hints: Tensor) -> Observation:
-        """mix: (B, 2, HISTORY + n); hints: (hops, B, 2)."""
+    def rollout(self, mix: Tensor, hints: Tensor, place: Tensor) -> Observation:
+        """mix: (B, 2, HISTORY + n); hints: (hops, B, 3); place: (B, 2, 4, BINS), a signature's template."""
         batch, blocks = len(mix), (mix.shape[-1] - HISTORY) // BLOCK
         correlations, projector = (
             mix.new_zeros(batch, 2, 4, CELLS, BINS // CELLS),
@@ -207,10 +233,10 @@ class LiveModel(nn.Module):
             short = spectra(sound[:, 0, -SHORT - HOP :].unfold(-1, SHORT, HOP) * window).movedim(1, 0)
             state = correlations, projector, cascade, bin_power, band_power
             observed, cascade, bin_power = self.observe(
-                spectra(sound * self.window), short, hints[2 * t], state
+                spectra(sound * self.window), short, hints[2 * t], place, state
             )
             outputs, _, hidden = self.source(observed.inputs[None], hidden)
-            correlations, projector = self.advance(outputs[0], observed, correlations)
+            correlations, projector = self.advance(outputs[0], observed, place, correlations)
             band_power = observed.band_power
             if t == 0:
                 recorded = Observation(*(part.new_empty(blocks, *part.shape) for part in observed))
@@ -273,12 +299,12 @@ class LiveModel(nn.Module):
         return outputs + bypass * (first[:, :, None] - outputs)
 
     def replay(
-        self, mix: Tensor, hints: Tensor, observed: Observation, carry: Carry
+        self, mix: Tensor, hints: Tensor, place: Tensor, observed: Observation, carry: Carry
     ) -> tuple[Outputs, Carry]:
         """A segment of what `rollout` recorded. mix: (B, 2, HISTORY + n)."""
         outputs, labels, source_hidden = self.source(observed.inputs, carry.source_hidden)
-        logits = self.source.cells(outputs[..., : features.SHARE])
-        correlations = Recursion.apply(*self.drive(logits, observed), carry.correlations)
+        logits = self.source.cells(outputs[..., : features.EMBEDDING])
+        correlations = Recursion.apply(*self.drive(logits, observed, place), carry.correlations)
         frames = self.frames(mix, HOP)
         voice = self.filtered(self.maximise(logits, correlations), spectra(frames))
         voice = spectra(torch.fft.irfft(torch.view_as_complex(voice))[..., -SHORT:] * self.short_window)

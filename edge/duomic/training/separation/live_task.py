@@ -70,12 +70,19 @@ class LiveTask:
         return tuple(simulate(sounds, rng, SEGMENTS * SEGMENT_BLOCKS * BLOCK))
 
     def losses(self, examples: list[Tensor]) -> Iterator[dict[str, Tensor]]:
-        pcm, voice, *rest = examples
-        yield from self._losses(pcm, voice[:, 0], *rest)
-        yield from self._losses(pcm.flip(1), voice[:, 1], *rest)
+        pcm, voice, place, *rest = examples
+        yield from self._losses(pcm, voice[:, 0], place[:, 0], *rest)
+        yield from self._losses(pcm.flip(1), voice[:, 1], place[:, 1], *rest)
 
     def _losses(
-        self, pcm: Tensor, voice: Tensor, step: Tensor, loss_weight: Tensor, labels: Tensor, hints: Tensor
+        self,
+        pcm: Tensor,
+        voice: Tensor,
+        place: Tensor,
+        step: Tensor,
+        loss_weight: Tensor,
+        labels: Tensor,
+        hints: Tensor,
     ) -> Iterator[dict[str, Tensor]]:
         mix, voice = (
             functional.pad(pcm * step.float()[:, None, None], (HISTORY, 0)),
@@ -83,7 +90,7 @@ class LiveTask:
         )
         hints = hints.transpose(0, 1).contiguous()
         loss_weight = functional.pad(loss_weight, (1, 0), value=1)  # the output is one hop late
-        observed, size = self.model.rollout(mix, hints), len(mix) // self.batches
+        observed, size = self.model.rollout(mix, hints, place), len(mix) // self.batches
         carries = [Carry()] * self.batches
         for segment, batch in np.ndindex(SEGMENTS, self.batches):
             rows, first = slice(batch * size, (batch + 1) * size), segment * SEGMENT_BLOCKS
@@ -93,7 +100,7 @@ class LiveTask:
             )
             part = Observation(*(x[first : first + SEGMENT_BLOCKS, rows] for x in observed))
             outputs, carries[batch] = self.model.replay(
-                mix[rows, :, span], hints[hops, rows], part, carries[batch]
+                mix[rows, :, span], hints[hops, rows], place[rows], part, carries[batch]
             )
             truth = torch.stack([voice[rows, span].float(), mix[rows, 0, span]], 1)
             counted = loss_weight[rows, hops]

@@ -13,11 +13,12 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from duomic.errors import DuomicError
+from duomic.storage import modelfile
 from duomic.storage.files import replacing
 from duomic.training.loop import optimise
 from duomic.training.sounds import Sounds
 
-LEARNING_RATE = 3e-3  # for a batch of 48
+LEARNING_RATE, FINE_TUNING_RATE = 3e-3, 1e-3  # for a batch of 48
 MIN_STEPS_TO_COMPILE = 500  # compiling takes a minute
 
 
@@ -86,14 +87,20 @@ def train(
     batch: int,
     seed: int,
     minutes: float | None = None,
+    start: modelfile.ModelFile | None = None,
 ) -> tuple[Any, int]:
-    """Train to `steps`, or until `minutes` have passed. Returns the model and the steps it has had."""
+    """Train to `steps`, or until `minutes` have passed. Returns the model and the steps it has had.
+
+    With `start`, fine-tune that network at a lower learning rate.
+    """
     deadline = time.monotonic() + 60 * (minutes or np.inf)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(seed)
     task = make()
+    if start:
+        restore(task.model, start)
     model = task.model.to(device)
-    optimisers = _optimisers(model, LEARNING_RATE * (batch / 48) ** 0.25)
+    optimisers = _optimisers(model, (FINE_TUNING_RATE if start else LEARNING_RATE) * (batch / 48) ** 0.25)
     parts, run = [model, *optimisers], {"network": task.name, "seed": seed, "batch": batch}
     done = _resume(checkpoint, run, parts, device) if checkpoint.exists() else 0
     torch.set_float32_matmul_precision("high" if device == "cuda" else "medium")
@@ -113,6 +120,13 @@ def train(
             if time.monotonic() > deadline:
                 break
     return model, done
+
+
+def restore(model: Any, stored: modelfile.ModelFile) -> Any:
+    """Give a model on the CPU the weights of a file."""
+    for name, view in model.arrays().items():  # these share the parameters' memory
+        view[...] = stored.array(name, view.shape)
+    return model
 
 
 def _resume(checkpoint: Path, run: dict, parts: list[Any], device: str) -> int:

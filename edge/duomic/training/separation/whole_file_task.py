@@ -10,8 +10,8 @@ from duomic.separation.layout import BINS, BLOCK, FRAME, LOG_SCALE, TINY, WHOLE_
 from duomic.training.rooms import Room, pick
 from duomic.training.separation.band_network import Network, gate, ratio
 from duomic.training.separation.cleaner import spectra
-from duomic.training.separation.scenes import heard
 from duomic.training.separation.spatial import closed_form, outer, power, project
+from duomic.training.separation.timeline import heard
 from duomic.training.sounds import Sounds, gain, rms
 
 FRAMES = 128  # in an example: 8 s

@@ -1,0 +1,75 @@
+"""What the room memory observes in each interval, and the evidence that it gathers on unknown places."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from duomic import RATE
+from duomic.separation.layout import BINS, BLOCK
+from duomic.separation.live.buffers import INTERVAL_BLOCKS, TOTAL, State
+from duomic.separation.live.framing import HOP
+
+INTERVAL_S = INTERVAL_BLOCKS * BLOCK / RATE
+_AUDIBLE = 0.03  # power, over a candidate's own
+_REPLACE_S = 2.0  # of other sound, after which a candidate starts again
+_MEMORY_S = 60.0
+
+
+@dataclass
+class Interval:
+    signature: np.ndarray  # (4, BINS), not normalised
+    contrast: list[float]  # with each slot's template: the mean over bins, in nats
+    mirrored_contrast: float
+    power: float  # of the input
+    gain: float  # output over input power
+    overlap_s: float  # with a voice, and a talker who is being removed
+    competing: bool  # the source model reports a talker in the background
+    voice: bool
+
+    @classmethod
+    def take(cls, state: State) -> "Interval":
+        """Read the kernels' sums, and clear them."""
+        totals, signature = state["totals"].tolist(), state["interval_signature"].copy()
+        state["totals"] = state["interval_signature"] = state["interval_blocks"] = 0
+        weight, power = totals[TOTAL.weight] + 1e-9, totals[TOTAL.input_power] + 1e-20
+        return cls(
+            signature,
+            [total / weight for total in totals[TOTAL.contrast :]],
+            totals[TOTAL.mirrored_contrast] / weight,
+            power,
+            totals[TOTAL.output_power] / power,
+            totals[TOTAL.overlap] * HOP / RATE,
+            totals[TOTAL.competing] > INTERVAL_BLOCKS / 2,
+            totals[TOTAL.present] > 0,
+        )
+
+    @property
+    def background_only(self) -> bool:
+        return self.gain < 0.1 and not self.voice
+
+
+@dataclass
+class Candidate:
+    """Sound from one place that is not known."""
+
+    signature: np.ndarray = field(default_factory=lambda: np.zeros((4, BINS), np.float32))
+    seconds: float = 0.0  # for which it has been heard
+    speech_s: float = 0.0  # of those, as a competing talker
+    power: float = 0.0
+    unheard_s: float = 0.0
+    other_s: float = 0.0  # of other sound since it was last heard
+
+    def follow(self, interval: Interval, contrast: float) -> "Candidate":
+        """Itself, with the interval added if that is from the same place; or a new one that replaces it."""
+        if self.seconds and contrast <= 0:
+            self.other_s += INTERVAL_S * (interval.power > _AUDIBLE * self.power)
+            if self.other_s < min(_REPLACE_S, self.seconds):
+                return self
+            return Candidate().follow(interval, contrast)
+        self.seconds += INTERVAL_S
+        self.speech_s += INTERVAL_S * interval.competing
+        rate = INTERVAL_S / min(self.seconds, _MEMORY_S)
+        self.signature += rate * (interval.signature - self.signature)
+        self.power += rate * (interval.power - self.power)
+        self.unheard_s = self.other_s = 0
+        return self

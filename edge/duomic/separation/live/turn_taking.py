@@ -1,0 +1,70 @@
+"""Telling a TV that is talked over from people who overlap: a TV goes on regardless, and a person gives way.
+
+The source model must choose one talker as soon as two overlap. This checks its choice afterwards.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+
+import numpy as np
+
+from duomic.separation.live.candidates import INTERVAL_S, Interval
+
+REGARDLESS_S = 2.2  # people in conversation overlap for less
+_ALONE_S = 1.5  # of one talker, after which an overlap is over
+_SNAPSHOT_AGE_S = 12.0  # at most
+
+
+class Verdict(Enum):
+    UNDECIDED = auto()
+    GOES_ON = auto()  # the removed talker has gone on under the voice
+    GAVE_WAY = auto()  # the voice has been alone
+
+
+class TurnTaking:
+    """memory: the arrays that hold the cleaner's belief of who is the voice."""
+
+    def __init__(self, memory: Sequence[np.ndarray]) -> None:
+        self._memory, self._snapshot = memory, [array.copy() for array in memory]
+        self._snapshot_age_s = np.inf
+        self._overlap_s = self._voice_alone_s = self._removed_alone_s = 0.0
+
+    @property
+    def confirmed(self) -> bool:
+        return self._overlap_s >= REGARDLESS_S
+
+    def update(self, interval: Interval) -> Verdict:
+        """Gives each verdict once, in the interval in which it is reached."""
+        confirmed, alone = self.confirmed, self._voice_alone_s >= _ALONE_S
+        self._snapshot_age_s += INTERVAL_S
+        self._removed_alone_s = (
+            (self._removed_alone_s + INTERVAL_S) * interval.background_only * interval.competing
+        )
+        if interval.overlap_s > INTERVAL_S / 4:
+            self._overlap_s, self._voice_alone_s = self._overlap_s + interval.overlap_s, 0
+        elif interval.voice:
+            self._voice_alone_s += INTERVAL_S
+            if not interval.competing and not interval.overlap_s:
+                _copy(self._memory, self._snapshot)
+                self._snapshot_age_s = 0
+        if self._voice_alone_s >= _ALONE_S and not alone:
+            self._overlap_s = 0
+            return Verdict.GAVE_WAY
+        return Verdict.GOES_ON if self.confirmed and not confirmed else Verdict.UNDECIDED
+
+    def release(self, *, earlier_talker: bool) -> bool:
+        """If a talker is being removed after only a brief overlap, go back to before that overlap.
+
+        earlier_talker: they were there first, so a wake word may have been said, with a request to follow.
+        """
+        patience_s = _ALONE_S if earlier_talker else INTERVAL_S
+        if self.confirmed or self._removed_alone_s < patience_s or self._snapshot_age_s > _SNAPSHOT_AGE_S:
+            return False
+        _copy(self._snapshot, self._memory)
+        self._removed_alone_s = 0
+        return True
+
+
+def _copy(sources: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:
+    for source, target in zip(sources, targets, strict=True):
+        target[...] = source
