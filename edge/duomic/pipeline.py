@@ -1,4 +1,4 @@
-"""The signal path, block by block: cancel the echo, clean, suppress the residual echo, recognise. No I/O."""
+"""The signal path, block by block: cancel the echo, clean, listen for the wake word, recognise. No I/O."""
 
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -6,13 +6,14 @@ import numpy as np
 
 from duomic import RATE
 from duomic.kernels.jit import f32, kernel
+from duomic.recognition.endpointing import Endpointer
 
 if TYPE_CHECKING:
     from duomic.echo.canceller import EchoCanceller
     from duomic.recognition.commands import Intent
+    from duomic.recognition.wake.listener import Wake, WakeListener
     from duomic.separation.live.cleaner import Cleaner
 
-HANGOVER_SAMPLES = RATE // 2  # a shorter pause does not end an utterance
 UNMUTE_SAMPLES = 2048  # dropped after an unmute: the longest capture block, which may have begun before it
 
 
@@ -29,6 +30,8 @@ class Heard(NamedTuple):
     present: bool
     muted: bool  # all is zeros, and the microphones must not be passed on either
     intents: "list[Intent]"
+    wake: "Wake | None" = None
+    new_talker_samples: int = 0  # if not 0, the last so many samples of the voice begin a new utterance
 
 
 @kernel
@@ -47,12 +50,14 @@ class Pipeline:
         cleaner: "Cleaner",
         *,
         echo: "EchoCanceller | None" = None,
+        wake: "WakeListener | None" = None,
         recogniser: Recogniser | None = None,
     ) -> None:
-        self.cleaner, self.echo, self.recogniser = cleaner, echo, recogniser
+        self.cleaner, self.echo, self.wake, self.recogniser = cleaner, echo, wake, recogniser
         self.delay = cleaner.delay + (echo.delay if echo else 0)  # samples
         self.muted = False
-        self._silence = self._hangover = 0  # samples left
+        self._silence = 0  # samples left
+        self._endpointer = Endpointer()
 
     def warm_up(self) -> None:
         """Compile or load the kernels that the stages have not loaded already."""
@@ -63,7 +68,7 @@ class Pipeline:
 
     def mute(self, muted: bool) -> None:
         if muted:
-            self._silence, self._hangover = UNMUTE_SAMPLES, 0
+            self._silence, self._endpointer = UNMUTE_SAMPLES, Endpointer()
             if self.recogniser:
                 self.recogniser.reset()
         self.muted = muted
@@ -77,15 +82,21 @@ class Pipeline:
             near = self.echo.cancel(near, np.zeros_like(near) if playback is None else playback)
             near = self.echo.guard.admit(near)
         voice, background = self.cleaner.split(near)
-        present = self.cleaner.voice_present
         if self.echo:
             voice, background = self.echo.guard.suppress(voice, background)
-            present &= self.echo.guard.near_end_possible
+        near_end = not self.echo or self.echo.guard.near_end_possible
 
         if silenced:
             self._silence -= 0 if self.muted else len(voice)
             zeros = np.zeros_like(voice)
             return Heard(zeros, bytes(2 * len(voice)), zeros, False, True, [])
-        self._hangover = HANGOVER_SAMPLES if present else max(self._hangover - len(voice), 0)
+
+        wake = self.wake.process(near, voice, near_end=near_end) if self.wake else None
+        present, new_talker = self._endpointer.update(
+            len(voice),
+            voice=near_end and self.cleaner.voice_present,
+            woke=wake is not None,
+            competing=self.cleaner.talker_in_background,
+        )
         intents = self.recogniser.process(voice, background) if self.recogniser else []
-        return Heard(voice, _quantise(voice).tobytes(), background, self._hangover > 0, False, intents)
+        return Heard(voice, _quantise(voice).tobytes(), background, present, False, intents, wake, new_talker)

@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tv", action="store_true", help="a TV is playing: speech that goes on and on is background")
     add("--background", metavar="MODEL", help="a model of the background, by name or file")
     add("--background-out", type=Path, metavar="FILE", help="also save what was removed")
+    add("--room", type=Path, metavar="FILE", help="the room memory: read if it exists, and written")
+    add("--wake", metavar="WORD", help="whoever says this wake word gets the floor")
+    add("--wakes-out", type=Path, metavar="FILE", help="save each wake's time in seconds, one to a line")
     add("--model", type=Path, metavar="FILE", help="a network from `duomic train --kind network`")
 
 
@@ -25,10 +28,24 @@ def run(args: argparse.Namespace) -> int:
 
     if not 0 <= args.strength <= 1:
         raise DuomicError(f"--strength must be 0 to 1, not {args.strength}")
-    options = cleaning.Options(args.strength, not args.no_post_filter, args.tv, args.background, args.model)
+    if args.wakes_out and not args.wake:
+        raise DuomicError("--wakes-out needs a word: add --wake")
+    options = cleaning.Options(
+        args.strength,
+        not args.no_post_filter,
+        args.tv,
+        args.background,
+        args.model,
+        args.room,
+        args.wake,
+        args.wakes_out,
+    )
     if args.input.is_dir():
-        options.cleaner()  # a bad model fails once, and not for each file
-    return file_jobs.run(partial(cleaning.clean, options), cleaning.COMMAND, args, threads=_cores())
+        if args.wakes_out:
+            raise DuomicError("--wakes-out lists one file's wakes: name a file as the input, not a folder")
+        options.pipeline()  # a bad model fails once, and not for each file
+    threads = 1 if args.room else _cores()  # each file carries on from the room that the last one left
+    return file_jobs.run(partial(cleaning.clean, options), cleaning.COMMAND, args, threads=threads)
 
 
 def _cores() -> int:

@@ -1,6 +1,7 @@
-"""`duomic learn`: record or take a noise, train a model of it, try it, and install it if it does no harm."""
+"""`duomic learn`: learn a background's spectrum and place, and install them if they do no harm."""
 
 import argparse
+import os
 import re
 import sys
 from pathlib import Path
@@ -10,11 +11,10 @@ from duomic.cli.record import add_source_arguments, record_from
 from duomic.errors import DuomicError
 from duomic.separation.mixtures import directory
 from duomic.storage import audio, modelfile
-from duomic.storage.files import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="what to call the noise, such as extractor-fan")
+    parser.add_argument("name", metavar="NAME", help="what to call the sound, such as tv or extractor-fan")
     parser.add_argument(
         "file", nargs="?", type=Path, metavar="FILE", help="a recording of it (default: record now)"
     )
@@ -26,37 +26,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from duomic.tools import learning
 
-    path = _destination(args.name, args.replace)
-    if not learning.SHORTEST <= args.seconds <= learning.LONGEST:
+    paths = _destinations(args.name, args.replace)
+    if not learning.SHORTEST_S <= args.seconds <= learning.LONGEST_S:
         raise DuomicError(
-            f"--seconds must be {learning.SHORTEST} to {learning.LONGEST}, not {args.seconds:g}"
+            f"--seconds must be {learning.SHORTEST_S} to {learning.LONGEST_S}, not {args.seconds:g}"
         )
-    with replacing(path) as scratch:  # a running daemon sees the whole model or none
-        if args.file:
-            noise = audio.read(args.file, RATE, channels=(1, 2), max_seconds=learning.LONGEST)[0]
-        else:
-            print(f"Recording for {args.seconds:g} s: keep the noise on, and do not talk.", file=sys.stderr)
-            noise = record_from(args, args.seconds).microphones
-        model, unheard = learning.learn(noise, directory.library())
-        model.save(scratch, f"Learnt from {args.file.name if args.file else 'the microphones'}")
-        scratch.chmod(0o644)  # the service runs as another user
-        result = learning.trial(scratch, unheard, audio.read_mono(audio.PHRASES))
-        print(f"A talker over the last {len(unheard) / RATE:.0f} s, which the model has not heard (SI-SDR):")
-        print(f"  bare microphone    {result.microphone:5.1f} dB")
-        print(f"  without the model  {result.without:5.1f} dB")
-        print(f"  with the model     {result.with_model:5.1f} dB ({result.gain:+.1f})")
-        if result.gain < -learning.HARM:
-            raise DuomicError(f"'{args.name}' makes things worse, so it was not installed")
-    print(f"Installed {path}. A running daemon will use it whenever it hears that noise.")
+    if args.file:
+        sound = audio.read(args.file, RATE, channels=(1, 2), max_seconds=learning.LONGEST_S)[0]
+    else:
+        print(f"Recording for {args.seconds:g} s: keep the sound on, and do not talk.", file=sys.stderr)
+        sound = record_from(args, args.seconds).microphones
+    learnt = learning.learn(args.name, sound, directory.library())
+    result = learning.trial(learnt, audio.read_mono(audio.PHRASES))
+    print(f"A first request over the last {len(learnt.held_out) / RATE:.0f} s, which were held out (SI-SDR):")
+    print(f"  bare microphone  {result.microphone:5.1f} dB")
+    print(f"  before learning  {result.before:5.1f} dB")
+    print(f"  after learning   {result.after:5.1f} dB ({result.gain:+.1f})")
+    if result.gain < -learning.HARM_DB:
+        raise DuomicError(f"'{args.name}' makes things worse, so it was not installed")
+    for path in learnt.install(
+        *paths, credit=f"Learnt from {args.file.name if args.file else 'the microphones'}"
+    ):
+        print(f"Installed {path}")
+    print("A running daemon will use it whenever it hears that sound.")
 
 
-def _destination(name: str, replace: bool) -> Path:
+def _destinations(name: str, replace: bool) -> tuple[Path, Path]:
+    """Of the source model and of the place."""
+    from duomic.separation.live import room
+
     if not re.fullmatch(r"[^\W_][\w -]{0,39}", name):
         raise DuomicError(f"'{name}' cannot be a name: use up to 40 letters, digits, spaces and hyphens")
     if name == "quiet" or (modelfile.SHIPPED / f"{name}.npz").exists():
         raise DuomicError(f"duomic uses the name '{name}' itself: choose another")
-    path = directory.user_directory() / f"{name}.npz"
-    if path.exists() and not replace:
+    folder = directory.user_directory()
+    paths = folder / f"{name}.npz", room.taught_path(name, folder)
+    if any(path.exists() for path in paths) and not replace:
         raise DuomicError(f"you have a model named '{name}' already: add --replace, or choose another name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):  # fail before the recording, not after it
+        raise DuomicError(f"cannot write to {folder}: use sudo")
+    return paths

@@ -18,6 +18,12 @@ from duomic.tools.progress import Report
 Tap = Callable[[np.ndarray], np.ndarray]
 
 
+def require_distinct(*outputs: Path | None) -> None:
+    named = [path.resolve() for path in outputs if path]
+    if twice := [path for path in named if named.count(path) > 1]:
+        raise DuomicError(f"{twice[0].name} is named for two outputs")
+
+
 @dataclass(frozen=True)
 class Job:
     """One input and its outputs: files, `audio.PIPE`, or before `expand`, folders."""
@@ -30,9 +36,7 @@ class Job:
     force: bool = False  # replace outputs that another command or program wrote
 
     def __post_init__(self) -> None:
-        named = [path.resolve() for path in (self.output, self.background, self.plot) if path]
-        if twice := [path for path in named if named.count(path) > 1]:
-            raise DuomicError(f"{twice[0].name} is named for two outputs")
+        require_distinct(self.output, self.background, self.plot)
 
     @property
     def protected(self) -> list[Path]:

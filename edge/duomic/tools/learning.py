@@ -1,104 +1,129 @@
-"""Learning a noise in the user's own room, and finding out whether the model helps."""
+"""Learning a background in the user's own room, and measuring whether that helps."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import scipy.fft
+from scipy.signal import oaconvolve
 
 from duomic import RATE
 from duomic.dsp import stft
 from duomic.dsp.samples import mono
 from duomic.errors import DuomicError
+from duomic.pipeline import Pipeline
+from duomic.separation.live import spatial_signature
+from duomic.separation.live.background_prior import prior_of
 from duomic.separation.live.cleaner import Cleaner
-from duomic.separation.live.replay import replay
+from duomic.separation.live.room import Place, Room
 from duomic.separation.mixtures import fitting
 from duomic.separation.mixtures.classifier import QUIET
 from duomic.separation.mixtures.directory import Library
 from duomic.separation.mixtures.mixture import Mixture
+from duomic.tools.replay import replay
 from duomic.tools.scores import si_sdr
+from duomic.training import rooms
 
-SHORTEST, LONGEST = 20, 600  # s
+SHORTEST_S, LONGEST_S = 20, 600
 STATES = 16
-HARM = 0.1  # dB of SI-SDR: a smaller loss is the trial's own scatter
-_TRIAL = 20 * RATE  # samples, at most
-_PLACES = (
-    (-2.0, -5),
-    (0.5, 0),
-    (2.0, 5),
-)  # the talker's delay between the microphones, and dB over the noise
+HARM_DB = 0.1  # of SI-SDR: a smaller loss is the trial's own scatter
+_TRIAL_SAMPLES = 20 * RATE  # at most
+_LEAD_SAMPLES, _REQUEST_SAMPLES = 2 * RATE, 4 * RATE  # of the background alone, and then with a talker
+_RATIOS_DB = (-5, 0, 5)  # of the talker to the background
+
+
+@dataclass(frozen=True)
+class Learnt:
+    mixture: Mixture | None  # none of speech, as it would remove voices
+    place: Place | None  # none from one microphone
+    held_out: np.ndarray  # (n, channels): the end of the recording, which neither has heard
+
+    def cleaner(self) -> Cleaner:
+        cleaner = Cleaner()
+        cleaner.use_background(prior_of(self.mixture))
+        if self.place:
+            cleaner.add_place(self.place)
+        return cleaner
+
+    def install(self, mixture_path: Path, place_path: Path, *, credit: str) -> list[Path]:
+        """Replace both files; one that has no successor is removed. Returns those written."""
+        written = []
+        if self.mixture:
+            self.mixture.save(mixture_path, credit)
+            written.append(mixture_path)
+        if self.place:
+            place_path.parent.mkdir(exist_ok=True)
+            place_path.parent.chmod(0o755)
+            Room([self.place]).save(place_path)
+            written.append(place_path)
+        for path in (mixture_path, place_path):
+            if path in written:
+                path.chmod(0o644)  # the service runs as another user
+            else:
+                path.unlink(missing_ok=True)
+        return written
 
 
 @dataclass(frozen=True)
 class Trial:
-    """SI-SDR in dB of a talker over noise that the model has not heard."""
+    """SI-SDR in dB of a first request over the held-out sound."""
 
     microphone: float
-    without: float
-    with_model: float
+    before: float
+    after: float
 
     @property
     def gain(self) -> float:
-        return self.with_model - self.without
+        return self.after - self.before
 
 
-def learn(x: np.ndarray, shipped: Library, seed: int = 0) -> tuple[Mixture, np.ndarray]:
-    """A model of the start of (n, C) noise at 16 kHz, and the rest of the noise, kept back to try it on."""
-    if len(x) < SHORTEST * RATE:
+def learn(name: str, x: np.ndarray, shipped: Library, seed: int = 0) -> Learnt:
+    """x: (n, channels) at 16 kHz."""
+    if len(x) < SHORTEST_S * RATE:
         raise DuomicError(
-            f"{len(x) / RATE:.0f} s is too little to learn from: give {SHORTEST} s, or better a minute"
+            f"{len(x) / RATE:.0f} s is too little to learn from: give {SHORTEST_S} s, or better a minute"
         )
-    split = len(x) - min(len(x) // 3, _TRIAL)
+    split = len(x) - min(len(x) // 3, _TRIAL_SAMPLES)
     sound = mono(x)
     if min(sound[:split].var(), sound[split:].var()) < QUIET:
-        raise DuomicError("the recording is almost silent: keep the noise on from start to end")
-    if shipped.choose(stft.power(stft.spectra(sound[: 120 * RATE, None])[0])).kind == "speech":
+        raise DuomicError("the recording is almost silent: keep the sound on from start to end")
+    speech = shipped.choose(stft.power(stft.spectra(sound[: 120 * RATE, None])[0])).kind == "speech"
+    mixture = place = None
+    if x.shape[1] == 2 and _two_microphones(x):
+        place = Place(name, spatial_signature.of_sound(x[: min(split, 60 * RATE)]), speech, named=True)
+    if not speech:
+        frames = fitting.gather([[sound[:split, None]]], seed)
+        mixture = fitting.converge(fitting.iterate(frames, fitting.start(frames, STATES, seed), hmm=True))
+    elif not place:
         raise DuomicError(
-            "that sounds like speech, and a model of it would remove voices: record the noise alone"
+            "that sounds like speech, which only its place tells from a person: record both microphones"
         )
-    frames = fitting.gather([[sound[:split, None]]], seed)
-    return fitting.converge(fitting.iterate(frames, fitting.start(frames, STATES, seed), hmm=True)), x[split:]
+    return Learnt(mixture, place, x[split:] if place else sound[split:, None])
 
 
-def trial(model: Path, noise: np.ndarray, speech: np.ndarray) -> Trial:
-    """Put dry `speech` (n,) over `noise` from a few places, and clean it with and without the model."""
-    rng = np.random.default_rng(0)
-    noise = noise[:, :2] if noise.shape[1] > 1 else _paired(noise[:, 0])
-    noise, start, results = noise - noise.mean(axis=0), min(len(noise) // 3, 4 * RATE), []
-    for number, (delay, decibels) in enumerate(_PLACES):
-        spoken = np.roll(speech, -number * len(speech) // len(_PLACES))[: len(noise) - start]
-        voice = _placed(spoken, delay, rng)
-        voice *= 10 ** (decibels / 20) * noise.std() / voice.std()
-        mix, during = noise[: start + len(voice)].copy(), slice(start, None)
-        mix[during] += voice
+def _two_microphones(x: np.ndarray) -> bool:
+    (cleaner := Cleaner()).process(x[: SHORTEST_S * RATE])
+    return cleaner.microphones == "both"
+
+
+def trial(learnt: Learnt, speech: np.ndarray) -> Trial:
+    """Put dry `speech` (n,) over the held-out sound from a few places, and clean it with a new cleaner."""
+    rng, length, results = np.random.default_rng(0), _LEAD_SAMPLES + _REQUEST_SAMPLES, []
+    room, background = rooms.Room(rng, typical_t60=0.3), learnt.held_out
+
+    def from_somewhere(dry: np.ndarray) -> np.ndarray:
+        return oaconvolve(dry[:, None], room.response(room.place(rng, 2)).T, axes=0)[: len(dry)]
+
+    if background.shape[1] == 1:
+        background = from_somewhere(background[:, 0])
+    starts = np.linspace(0, len(background) - length, len(_RATIOS_DB)).astype(int)
+    for number, (start, ratio_db) in enumerate(zip(starts, _RATIOS_DB, strict=True)):
+        mix = (background[start : start + length] - background.mean(axis=0)).astype(np.float32)
+        voice = from_somewhere(np.roll(speech, -number * len(speech) // len(starts))[:_REQUEST_SAMPLES])
+        voice *= 10 ** (ratio_db / 20) * mix[:, 0].std() / voice[:, 0].std()
+        mix[_LEAD_SAMPLES:] += voice
         outputs = [
             mix,
-            *(np.concatenate(list(replay(Cleaner(background=each), [mix]))) for each in (None, model)),
+            *(np.concatenate(list(replay(Pipeline(c), [mix]))) for c in (Cleaner(), learnt.cleaner())),
         ]
-        results.append([si_sdr(output[during, 0], voice[:, 0]) for output in outputs])
+        results.append([si_sdr(output[_LEAD_SAMPLES:, 0], voice[:, 0]) for output in outputs])
     return Trial(*np.mean(results, axis=0).tolist())
-
-
-def _paired(sound: np.ndarray) -> np.ndarray:
-    """(n,) noise, and beside it a second microphone that is less alike toward high frequencies: (n, 2)."""
-    cycles = scipy.fft.rfftfreq(len(sound))
-    alike = 0.7 + 0.3 * np.sinc(5.4 * cycles)  # part direct, part diffuse, with 2.7 samples between them
-    same, other = scipy.fft.rfft([sound, np.roll(sound, len(sound) // 2)])
-    second = alike * same * np.exp(2j * np.pi * 0.8 * cycles) + np.sqrt(1 - alike**2) * other
-    return np.c_[sound, scipy.fft.irfft(second, len(sound))].astype(np.float32)
-
-
-def _placed(sound: np.ndarray, delay: float, rng: np.random.Generator) -> np.ndarray:
-    """(n,) sound as two microphones 6 cm apart would hear it in a small room: (n, 2)."""
-    time = np.arange(RATE // 3) / RATE
-    size = scipy.fft.next_fast_len(len(sound) + len(time), real=True)
-    cycles = scipy.fft.rfftfreq(size)
-    echoes = rng.normal(size=(8, len(time))) * 1e-3 ** (time / 0.3) * (time > 0.003)
-    paths = np.r_[np.ones((1, len(cycles))), scipy.fft.rfft(0.6 * echoes / np.linalg.norm(echoes), size)]
-    delays = np.r_[delay, np.linspace(-2.6, 2.6, len(echoes))]  # echoes come from all around
-    responses = [paths.sum(axis=0), np.sum(paths * np.exp(-2j * np.pi * np.outer(delays, cycles)), axis=0)]
-    return (
-        scipy.fft.irfft(scipy.fft.rfft(sound, size) * responses, size)
-        .T[: len(sound)]
-        .astype(np.float32, order="C")
-    )

@@ -1,5 +1,7 @@
 """Input conditioning: remove DC, equalise a weak microphone, and leave out one that is dead or crackles."""
 
+import numpy as np
+
 from duomic.dsp.samples import DEAD
 from duomic.kernels.jit import f32, inlined, kernel
 from duomic.kernels.simd import exp, log

@@ -1,0 +1,1 @@
+"""The wake word: its detector, and the two streams on which it is listened for."""
