@@ -18,12 +18,12 @@ import soundfile
 
 from duomic import RATE
 from duomic.outputs.base import Chunk, StatusReport
-from duomic.outputs.broker import AudioMode, BrokerSettings
 from duomic.outputs.group import OutputGroup
+from duomic.outputs.mqtt.broker import AudioMode, BrokerSettings
 from duomic.outputs.mqtt.connection import Connection
 from duomic.service.controls import Controls
 from duomic.service.settings import DeviceSettings, Settings
-from duomic.service.state import SavedControls
+from duomic.service.store import SavedControls
 from duomic.service.wiring import mqtt_outputs
 from duomic.storage import audio
 from duomic.tools.sandbox import Mosquitto

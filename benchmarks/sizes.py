@@ -20,8 +20,8 @@ import rooms
 import duomic
 from duomic import RATE
 from duomic.dsp.samples import resample
-from duomic.outputs import broker
-from duomic.outputs.clips import Clip
+from duomic.outputs.mqtt import broker
+from duomic.outputs.mqtt.clips import Clip
 from duomic.recognition.commands import load_commands
 from duomic.recognition.spotter import Spotter
 from duomic.storage import audio, modelfile

@@ -11,7 +11,7 @@ from duomic.recognition.commands import from_grammar, load_commands
 from duomic.recognition.spotting import acoustic_model
 from duomic.separation.mixtures.mixture import Mixture
 from duomic.service import settings
-from duomic.service.state import Store
+from duomic.service.store import Store
 from rigs.speech import say, sentences, timeline
 
 ONE = Path(__file__).with_name("1")

@@ -17,7 +17,7 @@ from duomic.outputs.lva import LvaOutput
 from duomic.outputs.wyoming import WyomingOutput
 from duomic.recognition.commands import Intent
 from duomic.service.controls import Controls
-from duomic.service.state import SavedControls
+from duomic.service.store import SavedControls
 from rigs import clients
 from rigs.alsa import Card, encode
 from rigs.broker import free_port, until

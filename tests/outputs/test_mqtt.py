@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from duomic import RATE, DuomicError
 from duomic.outputs.base import ButtonPressed, Interrupted, Recognised, StatusReport
-from duomic.outputs.broker import BrokerSettings, check
-from duomic.outputs.clips import Clip, Cutter
 from duomic.outputs.mqtt import connection
+from duomic.outputs.mqtt.broker import BrokerSettings, check
+from duomic.outputs.mqtt.clips import Clip, Cutter
 from duomic.recognition.commands import Intent
 from rigs.broker import Broker, certificates, free_port
 from rigs.daemon import Device, chunk, examples

@@ -2,7 +2,7 @@
 
 import socket
 
-from duomic.outputs.broker import BrokerSettings, configure, dial
+from duomic.outputs.mqtt.broker import BrokerSettings, configure, dial
 from duomic.outputs.mqtt.pings import PingingClient
 from rigs.broker import until
 

@@ -17,7 +17,7 @@ from duomic.outputs.base import Chunk
 from duomic.outputs.group import OutputGroup
 from duomic.service.controls import Controls
 from duomic.service.settings import load
-from duomic.service.state import SavedControls
+from duomic.service.store import SavedControls
 from duomic.service.wiring import mqtt_outputs
 from rigs.broker import until
 

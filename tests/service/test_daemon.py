@@ -13,7 +13,7 @@ import numpy as np
 import soundfile
 
 from duomic import RATE
-from duomic.outputs.clips import Clip
+from duomic.outputs.mqtt.clips import Clip
 from duomic.service import daemon as daemon_module
 from duomic.service import settings as settings_file
 from duomic.service import wiring

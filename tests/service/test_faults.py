@@ -11,7 +11,7 @@ import pytest
 from wyoming.audio import AudioChunk
 from wyoming.event import read_event
 
-from duomic.outputs.clips import Clip
+from duomic.outputs.mqtt.clips import Clip
 from rigs.alsa import Card
 from rigs.broker import Broker, free_port, until
 from rigs.daemon import DUOMIC, Daemon, can_mount, settings

@@ -15,8 +15,8 @@ import pytest
 from duomic import RATE
 from duomic.hardware.capture import Block
 from duomic.outputs.base import Output
-from duomic.outputs.clips import Clip
 from duomic.outputs.mqtt import connection
+from duomic.outputs.mqtt.clips import Clip
 from duomic.pipeline import Pipeline
 from duomic.separation.live.cleaner import Cleaner
 from duomic.service import daemon as daemon_module
@@ -24,7 +24,7 @@ from duomic.service import wiring
 from duomic.service.audio_loop import AudioLoop
 from duomic.service.controls import Controls
 from duomic.service.settings import load
-from duomic.service.state import SavedControls
+from duomic.service.store import SavedControls
 from rigs import scenes
 from rigs.alsa import Card
 from rigs.broker import until
@@ -285,7 +285,7 @@ def test_a_mute_survives_a_restart_with_no_free_inodes(tmp_path, broker, room):
 def test_and_where_no_state_file_could_ever_be_made(tmp_path):
     script = """if True:
         import pathlib, sys
-        from duomic.service.state import SavedControls, Store
+        from duomic.service.store import SavedControls, Store
         for muter in ("button", None, "mqtt", None):
             (store := Store(folder := pathlib.Path(sys.argv[1]), 1.0)).reserve()
             store.save(SavedControls(muter, 1.0, 1.0))

@@ -11,7 +11,7 @@ from duomic import DuomicError
 from duomic.cli import main
 from duomic.service import schema
 from duomic.service.settings import Settings, load
-from duomic.service.state import SavedControls, Store
+from duomic.service.store import SavedControls, Store
 from duomic.storage.modelfile import SHIPPED
 from rigs.daemon import examples
 

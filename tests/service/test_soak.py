@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from duomic import RATE
-from duomic.outputs.clips import Clip
+from duomic.outputs.mqtt.clips import Clip
 from rigs import scenes
 from rigs.alsa import Card
 from rigs.broker import Broker, free_port, until

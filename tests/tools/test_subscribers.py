@@ -3,7 +3,7 @@
 from itertools import islice
 from pathlib import Path
 
-from duomic.outputs.clips import Clip
+from duomic.outputs.mqtt.clips import Clip
 from duomic.tools import listening
 from duomic.tools.fleet import Fleet
 from duomic.tools.subscription import broker as client

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from duomic.cli.run import add_config_argument
-from duomic.outputs import broker
+from duomic.outputs.mqtt import broker
 from duomic.service import settings as settings_file
 from duomic.tools.subscription import Subscription
 

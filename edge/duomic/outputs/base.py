@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from duomic.recognition.commands import Intent
 
 PROBLEM_SHOWN_S = 10.0  # how long a momentary problem stays in status
+WIDTH = 2  # bytes in a sample of `Chunk.pcm`
 
 
 class Chunk(NamedTuple):

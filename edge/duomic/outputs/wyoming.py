@@ -13,8 +13,7 @@ from wyoming.event import Event, read_event, write_event
 from wyoming.info import Attribution, Describe, Info, MicProgram
 
 from duomic import RATE, __version__
-from duomic.outputs.base import PROBLEM_SHOWN_S, Chunk, Output
-from duomic.outputs.clips import WIDTH
+from duomic.outputs.base import PROBLEM_SHOWN_S, WIDTH, Chunk, Output
 
 MAX_CLIENTS = 8
 MAX_REQUEST_BYTES = 4096

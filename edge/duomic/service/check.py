@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from duomic.errors import DuomicError, require_extra
-from duomic.outputs import broker
+from duomic.outputs.mqtt import broker
 from duomic.service.settings import Settings
 
 MAX_SOCKET_PATH_BYTES = 107  # sun_path in unix(7)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from duomic.errors import DuomicError
-from duomic.service.state import SavedControls
+from duomic.service.store import SavedControls
 
 # What "ON" stands for. Each lapses, so that a lost "OFF" does no lasting harm.
 TIMERS_S = {"tv": 3600.0, "listening": 30.0, "live": 30.0}

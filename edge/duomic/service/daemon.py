@@ -17,8 +17,8 @@ from duomic.service.backgrounds import Backgrounds
 from duomic.service.controls import Controls
 from duomic.service.health import log
 from duomic.service.settings import Settings
-from duomic.service.state import Saver, Store
 from duomic.service.status import Reporter
+from duomic.service.store import Saver, Store
 
 TICK_S = 1.0
 LIVE_TICK_S = 0.2  # while `duomic monitor` watches

@@ -12,7 +12,7 @@ from typing import Any, Self
 from duomic.errors import DuomicError
 from duomic.hardware import pipes
 from duomic.hardware.settings import CaptureSettings, word_or_path
-from duomic.outputs.broker import BrokerSettings, check_address
+from duomic.outputs.mqtt.broker import BrokerSettings, check_address
 from duomic.outputs.mqtt.hermes import HermesSettings
 from duomic.outputs.mqtt.homeassistant import HomeAssistantSettings
 from duomic.service import schema

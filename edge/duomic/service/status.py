@@ -20,7 +20,7 @@ from duomic.service.audio_loop import AudioLoop
 from duomic.service.backgrounds import Backgrounds
 from duomic.service.controls import Controls
 from duomic.service.health import Health
-from duomic.service.state import SavedControls
+from duomic.service.store import SavedControls
 from duomic.storage.files import replacing
 
 VERSIONS = {"duomic": __version__, "python": platform.python_version(), "numba": numba.__version__}

@@ -8,7 +8,7 @@ import numpy as np
 from duomic import RATE
 from duomic.errors import DuomicError
 from duomic.hardware.pcm import alsa
-from duomic.outputs.clips import WIDTH, Clip
+from duomic.outputs.mqtt.clips import WIDTH, Clip
 from duomic.storage import audio
 from duomic.storage.files import making_folder, require_replaceable
 from duomic.tools.progress import Report, unreported

@@ -14,7 +14,7 @@ from duomic.errors import DuomicError
 from duomic.hardware import cards, channels, devicetree, mixer
 from duomic.hardware.boards import Board, boards, probe_i2c
 from duomic.hardware.recording import Daemon, Recording, record
-from duomic.outputs import broker
+from duomic.outputs.mqtt import broker
 from duomic.service.settings import Settings
 from duomic.tools.recording import cleaned
 

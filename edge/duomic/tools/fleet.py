@@ -8,7 +8,7 @@ from typing import Any
 
 from paho.mqtt.client import MQTTMessage
 
-from duomic.outputs import broker
+from duomic.outputs.mqtt import broker
 from duomic.service.settings import DeviceSettings
 from duomic.tools.subscription import Subscription
 

@@ -11,8 +11,8 @@ import numpy as np
 from duomic import RATE
 from duomic.errors import DuomicError
 from duomic.hardware.pcm import alsa
-from duomic.outputs import broker
-from duomic.outputs.clips import WIDTH, Clip
+from duomic.outputs.mqtt import broker
+from duomic.outputs.mqtt.clips import WIDTH, Clip
 from duomic.service.settings import DeviceSettings
 from duomic.storage import audio
 from duomic.storage.files import making_folder, replacing

@@ -20,7 +20,7 @@ import numpy as np
 from paho.mqtt.client import Client, MQTTMessage
 
 from duomic.errors import DuomicError
-from duomic.outputs import broker
+from duomic.outputs.mqtt import broker
 from duomic.service.settings import load
 
 START_S = 30.0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from paho.mqtt.client import Client, MQTTMessage
 
 from duomic.errors import DuomicError
-from duomic.outputs import broker
+from duomic.outputs.mqtt import broker
 
 POLL_S = 0.1
 RETRY_S = 1.0

@@ -29,7 +29,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from duomic.errors import DuomicError
 from duomic.outputs.base import Output
-from duomic.outputs.broker import ANSWER_S, BrokerSettings, configure, dial, refusal
+from duomic.outputs.mqtt.broker import ANSWER_S, BrokerSettings, configure, dial, refusal
 from duomic.outputs.mqtt.deadlines import Deadlines
 from duomic.outputs.mqtt.pings import PingingClient
 

@@ -8,8 +8,8 @@ from paho.mqtt.client import MQTTMessage
 
 from duomic.errors import DuomicError
 from duomic.outputs.base import Chunk, Controller, Event, Output, Recognised
-from duomic.outputs.broker import AudioMode, check_topic
-from duomic.outputs.clips import Clip, Cutter
+from duomic.outputs.mqtt.broker import AudioMode, check_topic
+from duomic.outputs.mqtt.clips import Clip, Cutter
 from duomic.outputs.mqtt.connection import Connection
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from paho.mqtt.client import MQTTMessage
 
 from duomic import __version__
 from duomic.outputs.base import Output
-from duomic.outputs.broker import check_topic
+from duomic.outputs.mqtt.broker import check_topic
 from duomic.outputs.mqtt.connection import Connection
 
 BIRTH_SPREAD_S = 2.0  # a fleet must not answer Home Assistant's birth message all at once

@@ -16,7 +16,7 @@ from duomic.outputs.base import (
     VoiceEnded,
     VoiceStarted,
 )
-from duomic.outputs.clips import Clip, Cutter
+from duomic.outputs.mqtt.clips import Clip, Cutter
 from duomic.outputs.mqtt.connection import Connection
 
 FRAME_S = 0.256

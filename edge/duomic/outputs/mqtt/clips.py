@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from duomic import RATE
 from duomic.errors import DuomicError
-from duomic.outputs.base import Chunk, Event, Interrupted
+from duomic.outputs.base import WIDTH, Chunk, Event, Interrupted
 
-WIDTH = 2  # bytes a sample
 PRE_ROLL_S = 0.512  # presence rises within 0.3 s of the first syllable
 _FORMAT = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, RATE, RATE * WIDTH, WIDTH, 8 * WIDTH)
 
