@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import pyroomacoustics
@@ -8,6 +9,7 @@ import soundfile
 from duomic import RATE, DuomicError, separate
 from duomic.dsp import stft
 from duomic.separation.whole_file import excerpts
+from duomic.separation.whole_file.hum import HumCanceller
 from duomic.storage import audio
 from rigs import scenes
 
@@ -164,3 +166,62 @@ def test_a_long_file_takes_bounded_memory_and_a_rare_voice_is_found(band, duomic
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
     assert scenes.si_sdr(audio.read("out.wav")[0][-len(band[0]) :, 0], band[0, :, 0]) > 6
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_outputs_are_finite_and_on_the_scale_of_the_input(seed):
+    """For any number of channels and any accepted length, with few frames for each microphone."""
+    rng, microphones = np.random.default_rng(seed), 8 - seed % 7
+    length = int(RATE * rng.choice([1, 1.3, 1.7, 2.2, 3]))
+    dry = [scenes.clip(name)[rng.integers(4 * RATE) :][:length] for name in ("talk", "tv")]
+    heard = scenes.images(dry, microphones=8, t60=0.2)[: 1 + seed % 2, :, :microphones].sum(axis=0)
+    x = heard + rng.normal(0, scenes.LEVEL * 10 ** rng.uniform(-4, -1), heard.shape)
+    for options in ({}, {"sources": 1 + seed % 3} if seed % 4 else {"method": "paper"}):
+        levels = separate(x, RATE, **options).std(axis=0) / x[:, 0].std()
+        assert 0.3 < levels.max() < 1.41, options
+
+
+def band_gains(out, wanted):
+    """How much of `wanted` is in `out`, in each octave from 200 Hz up."""
+    out, wanted, edges = np.fft.rfft(out), np.fft.rfft(wanted), 200 * 2 ** np.arange(6) * len(out) // RATE
+    return [
+        abs(np.vdot(wanted[a:b], out[a:b]) / np.vdot(wanted[a:b], wanted[a:b])) for a, b in pairwise(edges)
+    ]
+
+
+@pytest.mark.parametrize(("microphones", "seconds"), [(2, 6), (3, 4), (4, 4), (8, 3)])
+def test_a_lone_talker_comes_out_whole_and_first(microphones, seconds, duomic):
+    rng = np.random.default_rng(microphones)
+    image = scenes.images([scenes.clip("talk")[: seconds * RATE]], microphones=microphones, t60=0.4)[0]
+    x = image * rng.uniform(0.7, 1.4, microphones) + rng.normal(0, scenes.LEVEL / 100, image.shape)
+    audio.write("in.wav", x, RATE)
+    printed = duomic("separate", "in.wav", "out.wav").out
+    assert printed.startswith("channel 1: speech") and printed.count("speech") == 1
+    assert band_gains(audio.read("out.wav")[0][:, 0], x[:, 0]) == pytest.approx([1] * 5, abs=0.08)
+
+
+def periodic(kind, hertz, length):
+    time = np.arange(length) / RATE
+    harmonics = range(1, 30) if kind == "hum" else range(1, int(5000 / hertz))
+    sound = sum(np.cos(2 * np.pi * hertz * k * time + (kind == "hum") * k * k) / k**0.3 for k in harmonics)
+    return (scenes.LEVEL * sound / sound.std()).astype(np.float32)[:, None]
+
+
+@pytest.mark.parametrize(("kind", "hertz"), [("hum", 50.04), ("hum", 59.97), ("ticks", 9.77)])
+def test_hum_and_ticks_join_the_background_and_the_voice_stays_first(kind, hertz):
+    scene = scenes.scene("tv", seed=2)
+    x = scene.mix + periodic(kind, hertz, len(scene.mix))
+    out = separate(x, RATE)
+    assert scenes.si_sdr(out[:, 0], scene.voice[:, 0]) > 8
+    assert scenes.si_sdr(out.sum(axis=1), x[:, 0] - x[:, 0].mean()) > 60
+
+
+def test_speech_and_music_are_not_taken_for_hum(band):
+    ((rest, found),) = HumCanceller(RATE).split([x := band.sum(axis=0)])
+    assert found is None and np.array_equal(rest, x)
+
+
+def test_in_a_conversation_the_first_to_speak_is_first(talkers):
+    first_turn = (np.arange(talkers.shape[1]) < 4 * RATE)[:, None]
+    x = talkers[0] * first_turn + 1.5 * talkers[1] * ~first_turn
+    assert scenes.si_sdr(separate(x, RATE)[:, 0], (talkers[0] * first_turn)[:, 0]) > 10

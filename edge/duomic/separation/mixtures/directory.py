@@ -17,6 +17,8 @@ from duomic.storage import modelfile
 KINDS = ("speech", "music", "noise")  # the shipped source models
 SYSTEM = Path("/var/lib/duomic/models")
 MARGIN_NATS = 0.12  # per bin, by which a user's model must fit better than every shipped one
+TURN_TAKING_NATS = 3.0  # for speech, in a source that is often idle: leakage in its pauses looks like music
+_IDLE = 0.03  # of a source's peak activity
 
 
 def user_directory() -> Path:
@@ -83,27 +85,32 @@ class Library:
         shipped = np.max([model.fit(power) for model in self.shipped.values()], axis=0)
         return np.array([model.fit(power) - shipped for model in self.user.values()])
 
-    def choose(self, power: np.ndarray) -> Choice:
-        """The model for one source, from its (M, K) power. Its louder moments count for more.
+    def choose(self, power: np.ndarray, activity: np.ndarray | None = None) -> Choice:
+        """The model for a source of (M, K) power. Frames count by their (M,) `activity`, or their power.
 
         A user's model was learnt in this room, so its spectra can be trusted. The shipped ones were not,
         and are told apart by their features.
         """
         power = power[:: stft.OVERLAP] + np.float32(1e-6 * power.mean() + 1e-20)
         log_spectra, loudness = temporal_features.log_spectrum(power), power.mean(axis=1)
+        weights = loudness if activity is None else activity[:: stft.OVERLAP] + 1e-9
         scores = np.zeros(len(KINDS))
         if windows := temporal_features.windows(log_spectra):
             features = np.array([temporal_features.extract(log_spectra[window]) for window in windows])
             scores = np.average(
-                self.kind_scores(features), axis=1, weights=[loudness[each].sum() for each in windows]
+                self.kind_scores(features),
+                axis=1,
+                weights=[weights[each].sum(dtype=float) ** 2 for each in windows],
             )
+        if activity is not None and np.quantile(activity, 0.3) < _IDLE * np.quantile(activity, 0.98):
+            scores[0] += TURN_TAKING_NATS
         name = kind = KINDS[scores.argmax()]
         model = self.shipped[kind]
         if self.user:
             fits = np.average(self.user_scores(power), axis=1, weights=loudness)
             if self.only_user or fits.max() > MARGIN_NATS:
                 name, model = list(self.user.items())[fits.argmax()]
-        return Choice(name, model, kind, float(scores[0]))
+        return Choice(name, model, kind, min(float(scores[0]), 0))
 
 
 def library(directory: Path | None = None, only: Iterable[str | Path] = ()) -> Library:

@@ -11,8 +11,9 @@ from duomic.dsp import stft
 from duomic.dsp.samples import RATES, Meter, finite, resampled, skipping
 from duomic.errors import DuomicError
 from duomic.separation.mixtures.directory import Library, library
-from duomic.separation.whole_file import excerpts, voice
+from duomic.separation.whole_file import excerpts, lone_source, voice
 from duomic.separation.whole_file.alignment import align
+from duomic.separation.whole_file.hum import HumCanceller
 from duomic.separation.whole_file.neural_model import NeuralModel
 from duomic.separation.whole_file.noise import NoisyMixing
 from duomic.separation.whole_file.source_models import (
@@ -58,12 +59,51 @@ def schedule(method: str, models: Library, channels: int) -> list[Stage]:
 
 def iterate(unmixing: Unmixing, stage: Stage, power: np.ndarray) -> None:
     """One EM iteration. `power` is (N, M, K) scratch; outputs past the first N are steady noise."""
-    count, _, bins = unmixing.frames.shape
+    count, length, bins = unmixing.frames.shape
     precisions = stage.model.precisions(unmixing.powers(power), unmixing.gains()[: len(power)])
     correlations = unmixing.correlations(precisions)
+    # With few frames for each microphone, a row of G can cancel all of a source's quiet frames, and the
+    # likelihood has no maximum. Diagonal loading bounds the condition number; it fades as frames are added.
+    diagonal = np.einsum("iaak->iak", correlations)
+    diagonal += diagonal.real.mean(axis=1, keepdims=True) * np.float32((count / length) ** 2)
     if len(power) < count:  # a constant weight on whitened frames gives the identity
         correlations = np.concatenate([correlations, [identity(count, bins)] * (count - len(power))])
     (unmixing.ascend_gradient if stage.gradient else unmixing.maximise)(correlations)
+
+
+def fit(unmixing: Unmixing, stages: list[Stage], power: np.ndarray) -> np.ndarray:
+    """Run EM, and return (N, M, K) `power`, filled with the sources' at the first microphone."""
+    for stage in stages:
+        for _ in range(stage.iterations):
+            iterate(unmixing, stage, power)
+        unmixing.stabilise()
+        if stage.align:
+            unmixing.reorder(align(unmixing.mixing, len(power)))
+    return unmixing.image_powers(power)
+
+
+def _probe(frames: np.ndarray) -> np.ndarray:
+    """Band powers from a quick separation of the first two microphones."""
+    pair = frames[:2, :, : lone_source.PROBE_BINS].copy()
+    stages = [Stage(FrameVariance(0.5), 3), Stage(FrameVariance(1), 3), Stage(BandVariance(4), 2)]
+    return voice.band_powers(fit(Unmixing(pair), stages, np.empty(pair.shape, np.float32)))
+
+
+def _reunite(unmixing: Unmixing, bands: np.ndarray, talker: int) -> np.ndarray:
+    """Put a lone talker's strongest part of each band in its output. The (N, N, K) shares add the rest."""
+    count, _, bins = unmixing.frames.shape
+    band_of_bin = np.minimum(np.arange(bins) // voice.BAND_BINS, bands.shape[2] - 1)
+    parts = lone_source.parts(bands, talker)
+    strongest = np.where(parts.any(axis=0), np.argmax(parts * bands.mean(axis=1), axis=0), talker)
+    order = np.repeat(np.arange(count)[:, None], bins, axis=1)
+    order[strongest[band_of_bin], np.arange(bins)] = talker
+    order[talker] = strongest[band_of_bin]
+    unmixing.reorder(order)
+    joins = np.take_along_axis(parts[:, band_of_bin], order[: len(bands)], axis=0)
+    joins[talker] = True
+    shares = np.eye(len(bands), dtype=np.float32)[:, :, None] * ~joins
+    shares[talker] = joins
+    return shares
 
 
 def outputs_for(sources: int | None, channels: int) -> int:
@@ -91,9 +131,11 @@ class Separator:
         self.rate, self.channels, self.outputs = rate, channels, outputs_for(sources, channels)
         # Resampling straight to 16 kHz would lose what lies between 7.3 and 8 kHz.
         self._oversampling = density = 1 if rate <= RATE else 2
-        excerpt = self._excerpt = excerpts.select(
-            resampled(blocks, rate, density * RATE, channels), channels, density
-        )
+        sound = resampled(blocks, rate, density * RATE, channels)
+        self._hum = HumCanceller(density * RATE)
+        if method != "paper":
+            sound = (rest for rest, _ in self._hum.split(sound))
+        excerpt = self._excerpt = excerpts.select(sound, channels, density)
         self.microphones = excerpt.channels  # those that were neither dead nor copies
         self.names = ["unseparated", *["silent"] * (self.outputs - 1)]  # of each output's source model
         self._noisy: NoisyMixing | None = None
@@ -103,21 +145,33 @@ class Separator:
             self._learn(excerpt.frames, sources, method)
 
     def _learn(self, frames: np.ndarray, sources: int | None, method: str) -> None:
+        # With more microphones, EM on a lone talker overfits until the outputs look like separate sources.
+        alone = len(frames) > 2 and method != "paper" and lone_source.is_alone(_probe(frames))
+        if alone and not sources:
+            frames = frames[:2]
         count, length, bins = frames.shape
         modelled = min(max(sources or count, 2), count)  # even a lone voice has to be picked from two
+        self._hum_output = modelled - 1
         unmixing, power = Unmixing(frames), np.empty((modelled, length, bins), np.float32)
-        for stage in schedule(method, self.library, count):
-            for _ in range(stage.iterations):
-                iterate(unmixing, stage, power)
-            if stage.align:
-                unmixing.reorder(align(unmixing.mixing, modelled))
-
-        unmixing.powers(power)
-        power *= unmixing.gains()[:modelled, None]
-        choices = [self.library.choose(source) for source in power]
-        order = voice.order(power, choices)[: self.outputs]
-        self.names[: len(order)] = [choices[i].name for i in order]
-        shares = identity(modelled, bins) if method == "paper" else voice.bass_shares(power, choices)
+        bands = voice.band_powers(fit(unmixing, schedule(method, self.library, count), power))
+        activity = voice.activity(bands)
+        choices = [self.library.choose(*source) for source in zip(power, activity, strict=True)]
+        order = voice.order(activity, choices)[: self.outputs]
+        names = [choice.name for choice in choices]
+        if method == "paper":
+            shares = identity(modelled, bins)
+        elif alone or (count == 2 and lone_source.is_alone(bands)):
+            shares = _reunite(unmixing, bands, order[0])
+            unmixing.image_powers(power)
+            kept = np.einsum("iik,ik->i", shares, power.mean(axis=1)) / power.sum(axis=2).mean(axis=1)
+            names = [
+                name if share > 0.5 and name != "speech" else "noise"
+                for name, share in zip(names, kept, strict=True)
+            ]
+            names[order[0]] = self.library.choose(np.einsum("ik,imk->mk", shares[order[0]], power)).name
+        else:
+            shares = voice.bass_shares(power, choices)
+        self.names[: len(order)] = [names[i] for i in order]
         del power
         if sources:
             rest = [i for i in range(count) if i not in order]
@@ -126,16 +180,23 @@ class Separator:
             self._shares = shares[order][:, order].astype(np.complex64)
         else:
             rows = unmixing.unmixing() * unmixing.mixing[0, :, None]  # projection back
-            self._filters[: len(order), :, :bins] = product(shares[order].astype(np.complex64), rows)
+            self._filters[: len(order), :count, :bins] = product(shares[order].astype(np.complex64), rows)
 
     def apply(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The same stream again in, and (n, outputs) blocks out: aligned, as long, and at the same rate."""
         source = Meter(block - self._excerpt.offset for block in blocks)
         density = self._oversampling
         sound = resampled(source, self.rate, density * RATE, self.channels)
+        if self._hum.found and self._excerpt.frames is not None:
+            sound = self._with_hum_apart(sound)
         pieces = stft.stretches(sound, excerpts.SEGMENT_FRAMES, density=density)
         sound = skipping(stft.overlap_add(map(self._sources, pieces), density=density), density * stft.LEAD)
         return source.as_long(resampled(sound, density * RATE, self.rate, self.outputs))
+
+    def _with_hum_apart(self, sound: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """The microphones without their hum, and the first one's hum as one more channel."""
+        for rest, hum in self._hum.split(sound):
+            yield np.c_[rest, np.zeros_like(rest[:, 0]) if hum is None else hum[:, self.microphones[0]]]
 
     def _sources(self, piece: np.ndarray) -> np.ndarray:
         frames = stft.spectra(piece.T[self.microphones or [0]].T, density=self._oversampling)
@@ -144,6 +205,8 @@ class Separator:
             count, _, bins = self._shares.shape
             sources = self._noisy.sources(frames[:, :, :bins] / self._excerpt.scale)
             out[:count, :, :bins] = product(self._shares * self._excerpt.scale, sources)
+        elif piece.shape[1] > self.channels:  # the hum joins the last source
+            out[self._hum_output] += stft.spectra(piece[:, -1:], density=self._oversampling)[0]
         return out
 
 

@@ -15,6 +15,7 @@ from duomic.separation.closed_form import closed_form
 
 _SUMS = 1 << 18  # running sums that stay in the cache
 _GROUP = 4  # frames that are accumulated together
+_MAX_OUTPUT_POWER = 2  # of all outputs over the first microphone, in a bin; uncorrelated sources give 1
 _GRADIENT_STEPS, _GRADIENT_RATE = 20, 0.3  # in one M-step by equation 12
 
 
@@ -38,6 +39,11 @@ class Unmixing:
     def powers(self, out: np.ndarray) -> np.ndarray:
         """|X|^2 of equation 1 for the first len(out) sources, (N, M, K)."""
         _powers(self.matrix, self.frames, out)
+        return out
+
+    def image_powers(self, out: np.ndarray) -> np.ndarray:
+        """The same, as the first microphone hears each source."""
+        _powers(self.matrix * self.mixing[0, :, None], self.frames, out)
         return out
 
     def correlations(self, precisions: np.ndarray) -> np.ndarray:
@@ -76,7 +82,27 @@ class Unmixing:
             )
             matrix = matrix + (_GRADIENT_RATE * len(matrix) / curvature)[:, None] * product(gradient, matrix)
         self.matrix = matrix
-        self.mixing = np.linalg.inv(self.unmixing().transpose(2, 0, 1)).transpose(1, 2, 0).copy()
+        self._invert(np.arange(matrix.shape[2]))
+
+    def stabilise(self) -> None:
+        """Orthogonalise G in bins whose outputs cancel one another, so that none is far over the input."""
+        if len(self.matrix) > 2:  # rounding builds up over many pairwise updates
+            self._invert(np.arange(self.matrix.shape[2]))
+        outputs = np.sum(
+            power(self.matrix).sum(axis=1) * self.gains(), axis=0
+        )  # whitened frames have unit power
+        bins = np.flatnonzero(outputs * power(self.whitener[0, 0]) > _MAX_OUTPUT_POWER)
+        rows = self.matrix[:, :, bins].transpose(2, 0, 1)
+        lengths = np.linalg.norm(rows, axis=2, keepdims=True)
+        left, _, right = np.linalg.svd(rows / lengths)
+        self.matrix[:, :, bins] = (lengths * (left @ right)).transpose(1, 2, 0)
+        self._invert(bins)
+
+    def _invert(self, bins: np.ndarray) -> None:
+        matrix, whitener = (
+            a[:, :, bins].transpose(2, 0, 1).astype(complex) for a in (self.matrix, self.whitener)
+        )
+        self.mixing[:, :, bins] = np.linalg.inv(matrix @ whitener).transpose(1, 2, 0)
 
     def reorder(self, order: np.ndarray) -> None:
         """In bin k, source i becomes what source order[i, k] was."""

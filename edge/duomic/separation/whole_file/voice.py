@@ -1,48 +1,68 @@
 """Which of the separated sources is the voice, and what in it is not."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from scipy.ndimage import uniform_filter1d
 
 from duomic import RATE
 from duomic.dsp import stft
 from duomic.separation.mixtures.directory import Choice
 
+BAND_BINS = 16  # 62.5 Hz
+_FRAME_RATE = RATE / stft.HOP
 _HERTZ = np.arange(stft.BINS) * RATE / stft.SIZE
 _SPEECH = slice(*np.searchsorted(_HERTZ, (150, 1600)))
+_ACTIVITY_BANDS = slice(2, 56)  # 125 Hz to 3.5 kHz
 _BASS = int(np.sum(_HERTZ < 250))  # bins that may lie below a talker's pitch
-_SETTLED = int(2.5 * RATE / stft.HOP)  # frames after which a sound counts as having gone on
 _PERSISTS = 0.25  # of a bass bin's power going on through pauses, at which half of it is handed over
-_MOMENT = 8  # frames: half a second
+_SETTLED_SECONDS = 2.5  # after which a talker who is talked over is background
+_TOGETHER_SECONDS = 0.75  # onsets that are closer are a tie
+_LEAKAGE = 0.2  # of one source's activity that may show in another's
+_ONSET, _ONGOING = 0.22, 0.08  # of a source's peak activity
+_OVERLAP = 0.3  # of a newcomer's active frames; a talker who goes on for fewer has given way
 
 
-def order(power: np.ndarray, choices: list[Choice]) -> list[int]:
-    """The sources of (N, M, K) `power`, voice first.
+def band_powers(power: np.ndarray) -> np.ndarray:
+    """(..., K) to (..., K // BAND_BINS) sums."""
+    bands = power[..., : power.shape[-1] // BAND_BINS * BAND_BINS]
+    return bands.reshape(*power.shape[:-1], -1, BAND_BINS) @ np.ones(BAND_BINS, np.float32)
+
+
+def activity(bands: np.ndarray) -> np.ndarray:
+    """(N, M): how far each source of (N, M, B) band powers dominates each frame, from 0 to 1.
+
+    Leakage and reverberation are weaker than their source in the same band, so they count for nothing.
+    """
+    bands = bands[:, :, _ACTIVITY_BANDS]
+    mixture, runner_up = bands.sum(axis=0), np.sort(bands, axis=0)[-2]
+    return np.mean(np.maximum(bands - 2 * runner_up, 0) / (mixture + 0.3 * mixture.mean(axis=0)), axis=2)
+
+
+def order(activity: np.ndarray, choices: list[Choice]) -> list[int]:
+    """The sources, voice first.
 
     Talkers come before other sounds. One who starts over a talker who has gone on for a while is the voice.
-    Otherwise whoever spoke first keeps the floor; of two who start together, the louder.
+    Otherwise whoever spoke first keeps the floor; of two who start together, the one who dominates more.
     """
-    level = power[:, :, _SPEECH].sum(axis=2)
-    level = sliding_window_view(np.pad(level, ((0, 0), (_MOMENT - 1, 0))), _MOMENT, axis=1).mean(axis=2)
-    peak = np.percentile(level, 95, axis=1)
-    share = level / level.sum(axis=0)
-    leading = (level > 0.15 * peak[:, None]) & (share > 0.6 / len(power))
-    talkers = [i for i, row in enumerate(leading) if choices[i].kind == "speech" and row.any()]
-    onsets = {i: int(leading[i].argmax()) for i in talkers}
-    first = min(onsets.values(), default=0)
+    count, frames = activity.shape
+    smooth = uniform_filter1d(activity, round(_FRAME_RATE / 2), mode="constant")
+    own = np.maximum(smooth - _LEAKAGE * (smooth.sum(axis=0) - smooth), 0)
+    peak = np.quantile(own, max(0.98, 1 - _FRAME_RATE / frames), axis=1)  # a rare voice fills a second
+    active = own > _ONSET * peak[:, None]
+    speech = [i for i in range(count) if choices[i].kind == "speech"]
+    weakest = peak[speech].max(initial=0) * (0.05 if count == 2 else 0.2)  # less is reverberation
+    talkers = [i for i in speech if peak[i] > weakest]
+    onsets = {i: active[i].argmax() / _FRAME_RATE for i in talkers}
 
     def rank(i: int) -> tuple[float, ...]:
-        if i not in onsets:  # a rare voice can be taken for what leaks in around it, but comes in bursts
-            return 3, -choices[i].speech - np.log(peak[i] / np.median(level[i]))
-        if share[i, level[i] >= 0.5 * peak[i]].mean() < 0.5 / len(power):  # an echo of another
-            return 2, -peak[i]
-        start = onsets[i]
-        around = slice(max(start - _SETTLED, 0), start + _SETTLED // 2)
-        older = [j for j, since in onsets.items() if start - since >= _SETTLED]
-        if any(np.mean(level[j, around] > 0.03 * peak[j]) > 0.6 for j in older):
+        if i not in onsets:  # a rare voice can be classed as what leaks in around it, but comes in bursts
+            burstiness = -np.log(np.median(own[i]) / (peak[i] + 1e-9) + 0.02)
+            return 2, -choices[i].speech - burstiness
+        older = [j for j in talkers if onsets[i] - onsets[j] >= _SETTLED_SECONDS]
+        if any(np.mean(smooth[j, active[i]] > _ONGOING * peak[j]) > _OVERLAP for j in older):
             return 0, -peak[i]
-        return 1, (start - first) // (2 * _MOMENT), -peak[i]
+        return 1, (onsets[i] - min(onsets.values())) // _TOGETHER_SECONDS, -own[i].mean()
 
-    return sorted(range(len(power)), key=rank)
+    return sorted(range(count), key=rank)
 
 
 def bass_shares(power: np.ndarray, choices: list[Choice]) -> np.ndarray:
