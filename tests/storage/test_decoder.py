@@ -4,6 +4,7 @@ import os
 import struct
 import subprocess
 import sys
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,15 @@ def test_joined_files_are_read_whole_or_refused(sound, name):
             assert length <= len(read(first + second)) <= length + 4096
         except DuomicError as error:
             assert "joined" in str(error) or name == "a.caf"
+
+
+def test_files_of_different_formats_joined_are_refused(sound):
+    formats = FILES | {"a.au": {"codec": "pcm_s16be"}, "a.aac": {"codec": "aac", "container": "adts"}}
+    names = ["a.m4a", "a.webm", "a.opus", "a.flac", "a.mp3", "a.wav", "a.w64", "a.au", "a.aac"]
+    files = [media.encode(name, sound, **formats[name]).read_bytes() for name in names]
+    for first, second in permutations(files, 2):
+        with pytest.raises(DuomicError, match=r"joined|damaged"):
+            read(first + second)
 
 
 @pytest.mark.parametrize("name", ["a.m4a", "a.webm", "a.opus", "a.flac", "piped.flac", "a.mp3"])

@@ -19,7 +19,7 @@ import av
 import numpy as np
 
 from duomic.errors import DuomicError
-from duomic.storage import wav
+from duomic.storage import joins, wav
 
 BLOCK_FRAMES = 1 << 15
 TRUNCATED = "is truncated or damaged"
@@ -89,6 +89,9 @@ class Decoder:
                 if fault := {"truncated": TRUNCATED, "joined": JOINED}.get(state := header.state(data)):
                     raise DuomicError(fault)
                 self._unfinished = header if state == "unfinished" else None
+                end = header.start + (header.length or 0)
+                if header.length and joins.follows(data, end, end + joins.WINDOW_BYTES, codecs=set()):
+                    raise DuomicError(JOINED)
             elif _MATROSKA_HEADER.match(data) and _MATROSKA_HEADER.search(data, 4):
                 raise DuomicError(JOINED)
             elif data[:4] == b"OggS":
@@ -162,7 +165,7 @@ class Decoder:
         if self._big_endian and codec.name.endswith("le"):  # FFmpeg takes RIFX for little-endian
             codec = av.CodecContext.create(codec.name[:-2] + "be", "r")
             codec.sample_rate, codec.layout = rate, self._stream.codec_context.layout
-        count, failed, end, next_pts = 0, False, 0, None
+        count, failed, end, last, next_pts = 0, False, 0, 0, None
         try:
             for packet in self._samples(self._unfinished) if self._unfinished else self._packets():
                 end = max(end, (packet.pos or 0) + packet.size)
@@ -176,6 +179,7 @@ class Decoder:
                     next_pts = (packet.pts or 0) + frames[0].samples
                 if frames and failed:
                     raise DuomicError(f"is damaged at {count / rate:.1f} s, or {JOINED}")
+                last = max(last, packet.pos or 0) if frames else last
                 for frame in frames:
                     if (frame.sample_rate, frame.layout.nb_channels) != (rate, self.channels):
                         raise DuomicError(JOINED)
@@ -190,8 +194,19 @@ class Decoder:
         short = stated and count < (self.seconds or 0) * rate - slack
         if short or (failed and not stated and name != "mp3"):  # a trailing tag fails to decode, too
             raise DuomicError(f"{TRUNCATED}: it ends after {count / rate:.1f} s")
-        if name in _STOPS_AT_STATED_END and self._size - end > self._metadata_bytes():
-            raise DuomicError(f"holds more than the {count / rate:.1f} s that it states, or {JOINED}")
+        overran = name == "au" and stated and count > (self.seconds or 0) * rate + 1
+        if overran or (name in _STOPS_AT_STATED_END and self._size - end > self._metadata_bytes()):
+            raise DuomicError(f"holds more than the {self.seconds or 0:.1f} s that it states, or {JOINED}")
+        if not self._unfinished and self._is_joined_after(last):
+            raise DuomicError(JOINED)
+
+    def _is_joined_after(self, last: int) -> bool:
+        """`last` is the offset of the last packet that was decoded."""
+        codecs = {each.codec_context.name for each in self._container.streams.audio if each.codec_context}
+        if self._container.format.name.startswith(("mov", "matroska")):  # they strip AAC of its framing
+            codecs.discard("aac")
+        with mmap.mmap(self._file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            return joins.follows(data, last + 1, len(data), codecs=codecs)
 
     def _metadata_bytes(self) -> float:
         """The most that may follow the last packet: a waveform overview, or cover art or video."""
