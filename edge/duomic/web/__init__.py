@@ -1,0 +1,1 @@
+"""The page and its server: a client of the broker, never imported on a device."""
