@@ -28,11 +28,12 @@ def follows(data: mmap, start: int, stop: int, *, codecs: set[str]) -> bool:
         av.logging.Capture(),
         av.open(window, "r", options={"format_whitelist": _HEADERLESS}) as container,
     ):
-        for packet in container.demux(*container.streams.audio[:1]) if container.streams.audio else ():
-            try:
-                run += bool(packet.decode())
-            except av.FFmpegError:
-                run = 0
-            if run == _FRAMES:
-                return packet.stream.codec_context.name not in codecs
+        for stream in container.streams.audio[:1]:
+            for packet in container.demux(stream):
+                try:
+                    run += bool(packet.decode())
+                except av.FFmpegError:
+                    run = 0
+                if run == _FRAMES:
+                    return stream.codec_context.name not in codecs
     return False
