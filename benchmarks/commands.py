@@ -23,10 +23,10 @@ import duomic
 from duomic import RATE
 from duomic.recognition import ratemap
 from duomic.recognition.commands import METHODS, THRESHOLD, Commands, Intent
-from duomic.recognition.grammar import Grammar
 from duomic.recognition.model import HOP, load
 from duomic.recognition.spotter import Spotter
 from duomic.recognition.spotting import enrolment
+from duomic.recognition.templates import Phrase, Templates
 from duomic.storage import audio
 from duomic.training.commands.transcripts import Entry, entries
 
@@ -80,8 +80,8 @@ class Bench:
         enrolled = {
             words: [enrolment.take(read(e.path)) for e in some] for words, some in (takes or {}).items()
         }
-        grammar = Grammar([("", phrase)], {}, {*self.model.lexicon, *enrolled}, wake)
-        return Spotter(Commands(self.model, grammar, enrolled, threshold=self.threshold))
+        grammar = Templates([Phrase("", phrase)], wake=wake).compile({*self.model.lexicon, *enrolled})
+        return Spotter(Commands(self.model, grammar, enrolled, threshold=self.threshold, strict=not wake))
 
     def in_room(self, number: int, voice: np.ndarray, background: Entry | None) -> np.ndarray:
         """Two microphones. The voice starts after 5 s, at 0 dB to any background, 40 dB above hiss."""

@@ -1,6 +1,7 @@
 import pytest
 
 from duomic.cli import main
+from rigs import moonshine
 
 
 @pytest.fixture
@@ -12,3 +13,8 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def typed_model(model_directory):
+    moonshine.install(model_directory)

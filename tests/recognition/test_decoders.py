@@ -9,11 +9,11 @@ from scipy.stats import norm
 
 from duomic.recognition import search
 from duomic.recognition.barker import fragment_decoder, fragments, missing_data, viterbi_training
-from duomic.recognition.grammar import Grammar
 from duomic.recognition.model import CHANNELS, PAUSE, Mixtures, allocate_states
+from rigs.speech import parse
 
 LEXICON = allocate_states({"a": 2, "b": 1, "c": 2})
-GRAMMAR = Grammar.parse("a [b] | c (a | b)", LEXICON)
+GRAMMAR = parse("a [b] | c (a | b)", LEXICON)
 GRAPH = search.build(GRAMMAR.arcs, LEXICON)
 STATES = 6
 

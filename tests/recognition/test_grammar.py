@@ -4,45 +4,47 @@ import subprocess
 import sys
 import unicodedata
 
+import hassil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from duomic import DuomicError
 from duomic.recognition.commands import from_grammar, load_commands
-from duomic.recognition.grammar import Grammar
-from rigs.speech import sentences
+from duomic.recognition.templates import as_text
+from rigs.speech import parse, sentences
 
 WORDS = {"go", "left", "right", "stop", "küche an", "küche"}
 
 
 def test_alternatives_options_and_slots():
-    found = sentences(
-        Grammar.parse("# moves\n[go] {way}  # either\nstop\n\nway = left | right [right]", WORDS)
-    )
+    found = sentences(parse("# moves\n[go] {way}  # either\nstop\n\nway = left | right [right]", WORDS))
     assert set(found) == {"stop", "left", "right", "right right", "go left", "go right", "go right right"}
     assert found["go right right"].slots == {"way": "right right"}
 
 
 def test_it_knows_which_phrases_begin_longer_ones():
-    grammar = Grammar.parse("go\nstop\n[stop] go left", WORDS)
+    grammar = parse("go\nstop\n[stop] go left", WORDS)
     said = ("go", "stop", "go left", "stop go left")
     assert [grammar.continues(text.split()) for text in said] == [True, True, False, False]
 
 
 def test_spelling_as_people_type_it():
     typed = unicodedata.normalize("NFD", "KÜCHE\u00a0 an,\tStop!\r\n")
-    assert [arc.word for arc in Grammar.parse(typed, WORDS).arcs if arc.word] == ["küche an", "stop"]
+    assert [arc.word for arc in parse(typed, WORDS).arcs if arc.word] == ["küche an", "stop"]
 
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("go home, james", "no model for 'home', 'james'.*duomic enroll"),
         ("(go", "not closed"),
         ("(go]", "not closed"),
-        ("go)", "closes nothing"),
-        ("go | | stop", "empty"),
+        ("go)", "not closed"),
+        ("go | | stop", "no words"),
+        ("go <way>", "<way> is not defined"),
+        ("go {0..9}", "0..100:level"),
+        ("go {0..999999999:n}", "too large"),
+        ("(" + ";".join("abcdefghijkl") + ")", "too large"),
         ("[go] [stop]", "no words"),
         ("{way}", "has no values"),
         ("{a}\na = go {a}", "contains itself"),
@@ -56,7 +58,7 @@ def test_spelling_as_people_type_it():
 )
 def test_a_bad_grammar_is_explained(text, complaint):
     with pytest.raises(DuomicError, match=complaint):
-        Grammar.parse(text, WORDS)
+        parse(text, WORDS)
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
@@ -65,13 +67,79 @@ def test_a_bad_grammar_is_explained(text, complaint):
 )
 def test_any_text_gives_a_forward_graph_or_a_clear_error(parts):
     try:
-        grammar = Grammar.parse("".join(parts), WORDS)
+        grammar = parse("".join(parts), WORDS)
     except DuomicError:
         return
     assert all(arc.source < arc.target for arc in grammar.arcs)
     assert [arc.target for arc in grammar.arcs] == sorted(arc.target for arc in grammar.arcs)
     assert sentences(grammar)
     assert "" not in sentences(grammar)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("go[left]", {"go", "go left"}),  # as in 0.1.1, where every word is the model's
+        ("go; left", {"go left"}),
+        ("[the ]light[s] on", {"light on", "lights on", "the light on", "the lights on"}),
+        ("turn (on;it)", {"turn on it", "turn it on"}),
+        ("(t|T)urn(ed|) Küche an", {"turn küche an", "turned küche an"}),
+        (
+            "to {10..30,10:n}[%| percent]",
+            {f"to {n}{unit}" for n in (10, 20, 30) for unit in ("", " %", " percent")},
+        ),
+    ],
+)
+def test_template_syntax(text, expected):
+    assert set(sentences(parse(text, WORDS))) == expected
+
+
+SENTENCE_FILE = """
+language: en
+skip_words: [please]
+intents:
+  SetVolume:
+    data:
+      - sentences: ["<set> {player:name} [volume ]to {volume}"]
+        slots: {relative: false}
+        requires_context: {domain: media_player}
+  Play:
+    data:
+      - sentences: ["play {album}"]
+expansion_rules:
+  set: (set|turn)
+lists:
+  album: {wildcard: true}
+  volume: {range: {from: 1, to: 2, multiplier: 0.1}}
+  player:
+    values:
+      - {in: "[the] radio", out: Radio, context: {domain: media_player}}
+      - {in: lamp, out: Lamp, context: {domain: light}}
+"""
+
+
+def test_a_sentence_file_means_what_it_does_to_hassil(tmp_path, typed_model):
+    (path := tmp_path / "sentences.yaml").write_text(SENTENCE_FILE)
+    commands, theirs = load_commands(path), hassil.Intents.from_files([path])
+    found = sentences(commands.grammar)
+    assert len(found) == 2**6
+    for text, meaning in found.items():
+        result = hassil.recognize(text, theirs)
+        assert result, text
+        assert meaning[:2] == (result.intent.name, {k: as_text(v.value) for k, v in result.entities.items()})
+    assert commands.warnings == ("Play is left out: a wildcard cannot be heard",)
+
+
+@pytest.mark.parametrize("text", ["", "- a", "intents: {}", "a: [", SENTENCE_FILE.replace("to: 2", "to: x")])
+def test_a_bad_sentence_file_is_explained(tmp_path, text):
+    (path := tmp_path / "sentences.yaml").write_text(text)
+    with pytest.raises(DuomicError, match=r"sentences\.yaml is not a sentence file"):
+        load_commands(path)
+
+
+def test_a_phrase_under_two_intents_is_reported_with_the_winner(tmp_path):
+    (path := tmp_path / "commands.toml").write_text(COMMANDS.replace("Move =", 'Up = "go up [yes]"\nMove ='))
+    assert load_commands(path).warnings == ("'go up' is a phrase of both Up and Move: Up wins",)
 
 
 def test_the_default_grid_grammar_is_the_challenges():
@@ -97,8 +165,8 @@ def test_a_commands_file(tmp_path, encoding, newline):
     found = sentences(commands.grammar)
     assert commands.intents == ("Power", "Move")
     assert len(found) == 14
-    assert found["jarvis yes"] == ("Power", {"state": "true"}, {"state": "yes"})
-    assert found["computer go up"] == ("Move", {"Way": "up"}, {"Way": "up"})
+    assert found["jarvis yes"] == ("Power", {"state": "true"}, {"state": "yes"}, "yes")
+    assert found["computer go up"] == ("Move", {"Way": "up"}, {"Way": "up"}, "go up")
 
 
 @pytest.mark.parametrize(
@@ -106,7 +174,15 @@ def test_a_commands_file(tmp_path, encoding, newline):
     [
         ('[intents]\nA = "on"\nwake = "computer"', "move it to the top"),
         ('wak = "computer"', "unknown key 'wak'"),
-        ('wake = "alexa"\n[intents]\nA = "on"', "no model for 'alexa'"),
+        ('wake = "marvin"\n[intents]\nA = "on"', "'marvin' .*duomic models get typed"),
+        ('[intents]\nA = "свет"', "no model for 'свет'.*duomic enroll"),
+        ('[intents]\nlight.on = "on"', 'needs quotes: "light.on"'),
+        ('[intents]\nA = "{a.b}"\n[slots]\na.b = ["on"]', 'needs quotes: "a.b"'),
+        ('[intents]\nA = "{a.b}"\n[slots]\na.b = "on"', 'in quotes: "a.b"'),
+        ("[intents]\nA = \u201con\u201d\nB = 1", "line 2.*curly quotes"),
+        ('[intents]\nA = "on\u201d', "curly quotes"),
+        ('sentences = "absent.yaml"', "cannot read"),
+        (f'[intents]\nA = "{{s}}"\n[slots]\ns = {[f"w{n}" for n in range(30_000)]}', "too large"),
         ("threshold = 50", "between 0 and 1"),
         ("version = 2", "version"),
         ('model = "nothing"', "no model"),
@@ -116,6 +192,7 @@ def test_a_commands_file(tmp_path, encoding, newline):
         ('[intents]\nA = "{s}"\n[slots]\ns = { on = [1] }', "text or a number"),
         ("", "no phrases"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_bad_commands_file_is_explained(tmp_path, text, complaint):
     (path := tmp_path / "commands.toml").write_text(text)

@@ -5,13 +5,12 @@ import pytest
 
 from duomic.recognition import model, search
 from duomic.recognition.barker.viterbi_training import uniform_alignment
-from duomic.recognition.grammar import Grammar
 from duomic.recognition.methods import Decoder, Scene
 from duomic.recognition.spotting import acoustic_model
-from rigs.speech import timeline
+from rigs.speech import parse, timeline
 
 GRID = model.load("grid")
-ARCS = Grammar.parse("white (now | soon)", GRID.lexicon).arcs
+ARCS = parse("white (now | soon)", GRID.lexicon).arcs
 DECODER = Decoder(GRID, search.build(ARCS, GRID.lexicon))
 
 

@@ -156,13 +156,15 @@ def test_training_names_a_recording_it_cannot_use(tmp_path, cli):
     assert not (tmp_path / "model.npz").exists()
 
 
-def test_the_examples_in_the_manual(tmp_path, monkeypatch, cli):
+def test_the_examples_in_the_manual(tmp_path, monkeypatch, cli, typed_model):
     """Shell lines that end in `# -> TEXT` print it."""
     page = (Path(__file__).parents[2] / "docs/commands.md").read_text()
     monkeypatch.chdir(tmp_path)
-    for name, text in re.findall(r"```\w+\n# (\S+\.(?:toml|txt))\n(.*?)```", page, re.DOTALL):
+    for name, text in re.findall(r"```\w+\n# (\S+\.(?:toml|txt|yaml))\n(.*?)```", page, re.DOTALL):
         Path(name).write_text(text)
     audio.write(Path("said.wav"), timeline(0.5, say("computer"), 0.2, say("off"), 0.5), RATE)
+    request = say("set the kitchen lights to forty percent", "en-us+m3")
+    audio.write(Path("request.wav"), timeline(0.5, say("Alexa"), 0.4, request, 0.5), RATE)
     for folder, text in (("takes", "Licht an"), ("words/open", "open"), ("words/close", "close")):
         Path(folder).mkdir(parents=True)
         for speed in range(140, 165, 5):
@@ -180,7 +182,7 @@ def test_the_examples_in_the_manual(tmp_path, monkeypatch, cli):
     assert Path("said.png").read_bytes().startswith(b"\x89PNG")
     names = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert names["result"].commands[0].slots == {"state": "OFF"}
+    assert names["result"].commands[0].slots == {"room": "kitchen", "level": "40"}
 
 
 @pytest.mark.parametrize("two_talkers", [False, True])

@@ -125,7 +125,7 @@ def test_a_phrase_in_another_language_is_enrolled_from_five_recordings(tmp_path,
     (path := tmp_path / "commands.toml").write_text(
         'wake = "computer"\n[intents]\nKitchen = "Küche an"\nGo = "go"'
     )
-    with pytest.raises(DuomicError, match=r"'küche', 'an'.*duomic enroll"):
+    with pytest.raises(DuomicError, match=r"'küche', 'an'.*whole phrase with `duomic enroll"):
         load_commands(path)
     status, out, _ = cli(
         "enroll", "Küche an", takes(tmp_path / "takes", "Küche an"), *(["--commands", path] * beside)

@@ -10,6 +10,7 @@ import soundfile
 from duomic import RATE
 from duomic.dsp.samples import resample
 from duomic.recognition.grammar import meaning
+from duomic.recognition.templates import Templates
 
 
 @cache
@@ -25,6 +26,10 @@ def timeline(*parts):
     """Sounds, and pauses in seconds, one after another over a faint hiss."""
     x = np.concatenate([np.zeros(int(part * RATE)) if np.isscalar(part) else part for part in parts])
     return (x + np.random.default_rng(0).normal(0, 1e-4, len(x))).astype(np.float32)
+
+
+def parse(text, vocabulary):
+    return Templates.parse(text).compile(vocabulary)
 
 
 def paths(grammar, at=0):

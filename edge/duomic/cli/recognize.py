@@ -2,10 +2,10 @@
 
 import argparse
 import json
-import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from duomic.cli.terminal import say
 from duomic.errors import DuomicError
 
 
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--background", type=Path, metavar="FILE", help="the background alone, for the method combination")
     add("--json", action="store_true", help="one object for each file, with intents, times and confidence")
     add("--plot", type=Path, metavar="PNG", help="draw the ratemap, fragments, chosen foreground and words")
+    add("--force", action="store_true", help="replace a picture that duomic did not draw")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,19 +31,23 @@ def run(args: argparse.Namespace) -> int:
     if args.plot and len(args.files) > 1:
         raise DuomicError("--plot draws one file: name only one")
     from duomic.tools import plots
+    from duomic.tools.progress import announce_compilation
     from duomic.tools.recognizer import Recognizer
 
     if args.plot:
-        plots.require(args.plot)
+        plots.require(args.plot, force=args.force)
+    announce_compilation()
     recognizer = Recognizer(
         args.commands, grammar=args.grammar, method=args.method, background=args.background
     )
+    for warning in recognizer.warnings:
+        say(warning)
     failed = False
     for path in args.files:
         try:
             result = recognizer.recognize_file(path)
         except DuomicError as error:
-            print(f"duomic: {error}", file=sys.stderr)
+            say(error)
             print(json.dumps({"file": str(path), "error": str(error)}) if args.json else "", flush=True)
             failed = True
             continue
@@ -50,7 +55,10 @@ def run(args: argparse.Namespace) -> int:
             {**asdict(one), "words": [word._asdict() for word in one.words]} for one in result.commands
         ]
         facts = {"file": str(path), "text": result.text, "method": result.method, "commands": commands}
+        facts["misses"] = [asdict(miss) for miss in result.misses]
         print(json.dumps(facts) if args.json else result.text, flush=True)
+        for miss in () if args.json else result.misses:
+            say(f"{path} at {miss.start:.1f} s: {miss}")
         if args.plot:
-            result.plot(args.plot)
+            result.plot(args.plot, force=args.force)
     return int(failed)

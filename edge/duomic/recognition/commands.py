@@ -1,19 +1,22 @@
-"""What to listen for: a model, a grammar, enrolled phrases and a threshold. Loads no numba."""
+"""What to listen for, from a commands file or a grammar, and what is heard. Loads no numba."""
 
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from re import fullmatch
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from duomic.errors import DuomicError
 from duomic.recognition import model as models
-from duomic.recognition import phrases
-from duomic.recognition.grammar import Grammar, Slots, normal
+from duomic.recognition import phrases, sentence_files
+from duomic.recognition.grammar import Arc, Grammar, meaning
+from duomic.recognition.templates import Phrase, Templates, as_text
+from duomic.recognition.typed import spelling, weights
 from duomic.storage.files import read_text
 
 METHODS = ("network", "hybrid", "fragments", "combination", "soft", "hard", "plain")
 THRESHOLD = 0.25
+SUFFIXES = (".toml", ".yaml", ".yml")  # of commands files
 _VERSION = 1
 _KEYS = ("version", "model", "wake", "threshold", "intents", "slots")
 
@@ -36,6 +39,38 @@ class Intent:
     start: float  # seconds
     end: float
     words: tuple[Word, ...] = ()
+    request: str = ""  # `text` without the wake phrase
+
+    @classmethod
+    def of(cls, arcs: list[Arc], words: list[Word], confidence: float) -> "Intent":
+        timed = tuple(Word(text, round(float(start), 2), round(float(end), 2)) for text, start, end in words)
+        name, slots, spoken, request = meaning(arcs)
+        text = " ".join(word.text for word in words)
+        return cls(
+            name, slots, spoken, text, round(confidence, 3), timed[0].start, timed[-1].end, timed, request
+        )
+
+
+Reason = Literal[
+    "no wake word", "no command", "too quiet", "too long", "not a command", "unsure", "unsure slot"
+]
+
+
+@dataclass(frozen=True)
+class Miss:
+    """A request that gave no intent. `nearest` tells what was said, so it is as private as audio."""
+
+    reason: Reason
+    start: float  # seconds
+    end: float
+    addressed: bool = False  # it followed the wake word, so the speaker waits for an answer
+    nearest: str = ""  # the grammar's closest phrase
+    slot: str = ""  # the one in doubt
+    confidence: float = 0.0
+
+    def __str__(self) -> str:
+        reason = f"{self.reason} '{self.slot}'" if self.slot else self.reason
+        return f"{reason}: the nearest phrase is '{self.nearest}'" if self.nearest else reason
 
 
 @dataclass(frozen=True)
@@ -45,36 +80,72 @@ class Commands:
     enrolled: phrases.Phrases  # those that the grammar uses
     intents: tuple[str, ...] = ()
     threshold: float = THRESHOLD
+    strict: bool = False  # a commands file with no wake word, which must reject all the talk in a room
+    files: tuple[Path, ...] = ()  # that it was read from
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def vocabulary(self) -> set[str]:
+        """What `model` hears."""
+        return {*self.model.lexicon, *self.enrolled}
+
+    @property
+    def typed_words(self) -> list[str]:
+        """What it does not."""
+        vocabulary = self.vocabulary
+        return [word for word in self.grammar.words if word not in vocabulary]
+
+    @property
+    def uses_typed_model(self) -> bool:
+        return bool(self.typed_words)
+
+
+def listed(words: list[str]) -> str:
+    return ", ".join(f"'{word}'" for word in words[:10]) + ", ..." * (len(words) > 10)
 
 
 def from_grammar(name: str | Path, grammar: Path | None = None) -> Commands:
     """A model with its own grammar, or with the one in a file."""
     model = models.load(name)
     if grammar is None:
-        return Commands(model, Grammar.parse(model.grammar, model.lexicon), {})
-    text, enrolled = read_text(grammar), _enrolled(model, grammar)
+        return _checked(Commands(model, Templates.parse(model.grammar).compile(model.lexicon), {}))
+    text = read_text(grammar)
     try:
-        parsed = Grammar.parse(text, {*model.lexicon, *enrolled})
+        return _checked(Commands(model, *_compiled(Templates.parse(text), model, grammar)))
     except DuomicError as error:
         raise DuomicError(f"{grammar}: {error}") from error
-    return Commands(model, parsed, _used(enrolled, parsed))
 
 
 def load_commands(path: Path) -> Commands:
-    """Read and check a commands file."""
+    """Read and check a commands file, or one of Home Assistant's sentence files."""
     path = Path(path)
+    if path.suffix.lower() in SUFFIXES[1:]:
+        return _commands({"sentences": path.name}, path)
     text = read_text(path)
     try:
-        return _commands(tomllib.loads(text), path)
-    except (DuomicError, tomllib.TOMLDecodeError, RecursionError) as error:
+        return _commands(_toml(text), path)
+    except (DuomicError, RecursionError) as error:
         raise DuomicError(f"{path}: {error}") from error
+
+
+def _toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        number = re.search(r"at line (\d+)", str(error))
+        line = (
+            text.rstrip().split("\n")[int(number[1]) - 1 :][:1] if number else text.rstrip().split("\n")[-1:]
+        )
+        if re.search("[\u2018\u201c\u201d\u201e\u00ab]", "".join(line)):
+            raise DuomicError(f'{error}: the line has curly quotes, so retype them as "') from error
+        raise DuomicError(str(error)) from error
 
 
 def _commands(table: dict[str, Any], path: Path) -> Commands:
     if table.get("version", _VERSION) != _VERSION:
         raise DuomicError(f"this duomic reads version {_VERSION}, not {table['version']}")
-    for key in table.keys() - _KEYS:
-        raise DuomicError(f"unknown key '{key}': the keys are {', '.join(_KEYS)}")
+    for key in table.keys() - {*_KEYS, "sentences"}:
+        raise DuomicError(f"unknown key '{key}': the keys are {', '.join(_KEYS)}, sentences")
     threshold, name = table.get("threshold", THRESHOLD), table.get("model", "home")
     if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 < threshold < 1:
         raise DuomicError("threshold must be a number between 0 and 1")
@@ -86,36 +157,56 @@ def _commands(table: dict[str, Any], path: Path) -> Commands:
             f"model {name} has no network, which live commands need: train it with --talk and --noise"
         )
 
-    intents = _named(table, "intents")
-    spoken = [(intent, text) for intent, texts in intents.items() for text in _texts(texts, intent)]
-    slots: Slots = {}
-    for slot, values in _named(table, "slots").items():
-        if normal(slot) in map(normal, slots):
-            raise DuomicError(f"the slot '{slot}' is defined twice")
-        if not isinstance(values, dict):
-            slots[slot] = dict.fromkeys(_texts(values, slot))
-        elif all(isinstance(value, str | int | float) for value in values.values()):
-            slots[slot] = {
-                text: str(v).lower() if isinstance(v, bool) else str(v) for text, v in values.items()
-            }
-        else:
-            raise DuomicError(f"each value of the slot '{slot}' must be text or a number")
-    wake = " | ".join(_texts(table["wake"], "wake")) if table.get("wake", "") != "" else ""
-    enrolled = _enrolled(model, path)
-    grammar = Grammar(spoken, slots, {*model.lexicon, *enrolled}, wake)
-    return Commands(model, grammar, _used(enrolled, grammar), tuple(intents), threshold)
+    templates = Templates(
+        wake=" | ".join(_texts(table["wake"], "wake")) if table.get("wake", "") != "" else ""
+    )
+    for intent, texts in _section(table, "intents").items():
+        templates.phrases += [Phrase(intent, text) for text in _texts(texts, intent)]
+    for slot, values in _section(table, "slots").items():
+        templates.define(slot, _values(values, slot))
+    files = (
+        [path.parent / name for name in _texts(table["sentences"], "sentences")]
+        if "sentences" in table
+        else []
+    )
+    for file in files:
+        sentence_files.add(templates, file)
+    intents = tuple(dict.fromkeys(phrase.intent for phrase in templates.phrases))
+    for intent in intents:
+        _check_name(intent, "intents")
+    grammar, enrolled = _compiled(templates, model, path)
+    warnings = [
+        f"'{text}' is a phrase of both {winner} and {loser}: {winner} wins"
+        for text, winner, loser in grammar.shared_phrases()
+    ]
+    kept = {arc.mark[1] for arc in grammar.arcs if arc.target == grammar.end}
+    warnings += [
+        f"{intent} is left out: a wildcard cannot be heard" for intent in intents if intent not in kept
+    ]
+    strict = not templates.wake
+    return _checked(
+        Commands(model, grammar, enrolled, intents, threshold, strict, (path, *files), tuple(warnings))
+    )
 
 
-def _named(table: dict[str, Any], key: str) -> dict[str, Any]:
+def _section(table: dict[str, Any], key: str) -> dict[str, Any]:
     section = table.get(key, {})
     if not isinstance(section, dict):
         raise DuomicError(f"{key} must be a table: write [{key}]")
-    for name in section:
-        if name in _KEYS:  # TOML gives a line to the table above it, so a late `wake` would be an intent
+    for name, value in section.items():
+        # TOML gives a line to the table above it, so a late `wake` would be an intent.
+        if name in _KEYS or (name == "sentences" and re.search(r"\.ya?ml\b", str(value))):
             raise DuomicError(f"'{name}' is under [{key}]: move it to the top of the file")
-        if not fullmatch(r"[\w.:-]{1,100}", name):
-            raise DuomicError(f"the name '{name}' in [{key}] may hold only letters, digits and _ . : -")
+        _check_name(name, key)
+        for inner, held in value.items() if isinstance(value, dict) else ():
+            if key == "intents" or isinstance(held, dict):
+                raise DuomicError(f'the name {name}.{inner} has a dot, so it needs quotes: "{name}.{inner}"')
     return section
+
+
+def _check_name(name: str, key: str) -> None:
+    if not re.fullmatch(r"[\w.:-]{1,100}", name):
+        raise DuomicError(f"the name '{name}' in [{key}] may hold only letters, digits and _ . : -")
 
 
 def _texts(value: Any, name: str) -> list[str]:
@@ -125,9 +216,36 @@ def _texts(value: Any, name: str) -> list[str]:
     return texts
 
 
-def _enrolled(model: models.CommandModel, beside: Path) -> phrases.Phrases:
-    return phrases.load([phrases.folder(), phrases.folder(beside)]) if model.rejects else {}
+def _values(values: Any, slot: str) -> dict[str, str | None]:
+    if not isinstance(values, dict):
+        return dict.fromkeys(_texts(values, slot))
+    for text in (text for text, value in values.items() if not isinstance(value, str | int | float)):
+        raise DuomicError(
+            f"each value of the slot '{slot}' must be text or a number; "
+            f'if its name has a dot, that needs quotes: "{slot}.{text}"'
+        )
+    return {text: as_text(value) for text, value in values.items()}
 
 
-def _used(enrolled: phrases.Phrases, grammar: Grammar) -> phrases.Phrases:
-    return {arc.word: enrolled[arc.word] for arc in grammar.arcs if arc.word in enrolled}
+def _compiled(
+    templates: Templates, model: models.CommandModel, path: Path
+) -> tuple[Grammar, phrases.Phrases]:
+    """The grammar, and the enrolled phrases that it uses."""
+    enrolled = phrases.load([phrases.folder(), phrases.folder(path)]) if model.rejects else {}
+    grammar = templates.compile({*model.lexicon, *enrolled})
+    return grammar, {word: enrolled[word] for word in grammar.words if word in enrolled}
+
+
+def _checked(commands: Commands) -> Commands:
+    """Refuse words that nothing can hear."""
+    typed = commands.typed_words
+    if foreign := [word for word in typed if not (commands.model.rejects and spelling.is_english(word))]:
+        raise DuomicError(
+            f"there is no model for {listed(foreign)}: teach each phrase from recordings with `duomic enroll`"
+        )
+    if typed and not weights.path().exists():
+        raise DuomicError(
+            f"{listed(typed)} need the model for typed English: run `duomic models get typed`. "
+            "For another language, teach each whole phrase with `duomic enroll`"
+        )
+    return commands

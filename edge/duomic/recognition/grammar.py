@@ -1,27 +1,23 @@
-"""Grammars: phrases with `(this | that)`, `[optional]` parts and `{slots}`, as a graph with no loops."""
+"""A grammar as an acyclic graph of words, and what a path through it means."""
 
 import re
 import unicodedata
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from duomic.errors import DuomicError
-
-MAX_ARCS = 20_000
-_MAX_DEPTH = 20
-_CLOSING = {"(": ")", "[": "]", "{": "}"}
-_SYMBOLS = r"()\[\]{}|"
-_UNSPOKEN = r"\s,.!?;:\"\u201c\u201d\u00a1\u00bf\u3001\u3002\u200b\ufeff"
-_TOKEN = re.compile(rf"\{{[^{_SYMBOLS}]*\}}|[{_SYMBOLS}]|[^{_SYMBOLS}{_UNSPOKEN}]+")
-
-Slots = dict[str, dict[str, str | None]]  # slot -> phrase -> its value, or None for the words as said
+SYMBOLS = r"()\[\]{}|"
+UNSPOKEN = r"\s,.!?;:\"\u201c\u201d\u00a1\u00bf\u3001\u3002\u200b\ufeff"
+_TOKEN = re.compile(rf"\{{[^{SYMBOLS}]*\}}|[{SYMBOLS}]|[^{SYMBOLS}{UNSPOKEN}]+")
+_MAX_VISITS = 200_000  # of junctions, in the search for phrases that two intents share
 
 
 class Arc(NamedTuple):
     source: int  # junctions; every arc leads to a higher one
     target: int
     word: str = ""  # none: the arc takes no time
-    mark: tuple[str | None, ...] = ()  # ("open",), ("slot", name, value) or ("intent", name)
+    # ("wake",), ("open",), ("slot", name, value), or ("intent", name, *its fixed slots as pairs)
+    mark: tuple = ()
 
 
 def normal(text: str) -> str:
@@ -30,157 +26,101 @@ def normal(text: str) -> str:
 
 
 def tokens(text: str) -> list[str]:
+    """Words, brackets and `{slots}`, without punctuation."""
     return _TOKEN.findall(normal(text))
 
 
 class Grammar:
-    """`arcs` lead from junction 0 to junction `end`, and are sorted by target."""
+    """`arcs`, sorted by target, lead from junction 0 through any wake phrase to `start`, and on to `end`."""
 
-    def __init__(
-        self, phrases: Iterable[tuple[str, str]], slots: Slots, vocabulary: Collection[str], wake: str = ""
-    ) -> None:
-        """`phrases` are (intent, text). An entry of `vocabulary` may be several words, enrolled as one."""
-        self.arcs: list[Arc] = []
-        self.end = 0
-        self._slots = {normal(name): (name, values) for name, values in slots.items()}
-        self._vocabulary = vocabulary
-        self._longest = max(word.count(" ") for word in vocabulary) + 1
-        self._unknown: dict[str, None] = {}
-        self._silent = {0}  # junctions that are reached without a word
+    def __init__(self, arcs: list[Arc], start: int = 0) -> None:
+        self.arcs, self.start, self.end = arcs, start, arcs[-1].target if arcs else 0
+        self.leaving: dict[int, list[Arc]] = defaultdict(list)
+        for arc in arcs:
+            self.leaving[arc.source].append(arc)
 
-        start = self._phrase(wake, 0, 0) if wake else 0
-        ends = []
-        for intent, text in phrases:
-            ends.append((self._phrase(text, start, 0), ("intent", intent)))
-            if ends[-1][0] in self._silent:
-                raise DuomicError(f"'{text}' can be said with no words: make one part of it required")
-        if not ends:
-            raise DuomicError("there are no phrases")
-        self._join(ends)
-        self._leaving: list[list[Arc]] = [[] for _ in range(self.end + 1)]
+    @property
+    def words(self) -> list[str]:
+        return list(dict.fromkeys(arc.word for arc in self.arcs if arc.word))
+
+    def part(self, first: int, last: int, words: Collection[str] | None = None) -> "Grammar":
+        """The paths from one junction to another that use only `words`. It has no arcs if there is none."""
+        reached, forward, kept = {first}, [], []
         for arc in self.arcs:
-            self._leaving[arc.source].append(arc)
-        if self._unknown:
-            named = ", ".join(f"'{word}'" for word in list(self._unknown)[:10])
-            raise DuomicError(
-                f"there is no model for {named}: teach each from about five recordings with `duomic enroll`"
-            )
+            if arc.source in reached and (words is None or not arc.word or arc.word in words):
+                reached.add(arc.target)
+                forward.append(arc)
+        needed = {last}
+        for arc in reversed(forward):
+            if arc.target in needed:
+                needed.add(arc.source)
+                kept.append(arc._replace(source=arc.source - first, target=arc.target - first))
+        return Grammar(kept[::-1], self.start if first < self.start < last else 0)
 
-    @classmethod
-    def parse(cls, text: str, vocabulary: Collection[str]) -> "Grammar":
-        """A grammar file: a phrase or a `slot = this | that` on each line, and `#` comments."""
-        phrases: list[tuple[str, str]] = []
-        slots: Slots = {}
-        for line in text.splitlines():
-            name, equals, choices = line.partition("#")[0].partition("=")
-            if equals and normal(name.strip()) in map(normal, slots):
-                raise DuomicError(f"the slot '{name.strip()}' is defined twice")
-            if equals:
-                slots[name.strip()] = {choices: None}
-            elif tokens(name):
-                phrases.append(("", name.strip()))
-        return cls(phrases, slots, vocabulary)
+    def closure(self, junctions: Iterable[int]) -> set[int]:
+        """These junctions, and those reached from them without a word."""
+        found = set(waiting := list(junctions))
+        while waiting:
+            for arc in self.leaving[waiting.pop()]:
+                if not arc.word and arc.target not in found:
+                    found.add(arc.target)
+                    waiting.append(arc.target)
+        return found
+
+    def following(self, junctions: Iterable[int]) -> Iterator[Arc]:
+        """The words that can be said from any of these junctions."""
+        return (arc for junction in self.closure(junctions) for arc in self.leaving[junction] if arc.word)
 
     def continues(self, words: Iterable[str]) -> bool:
         """Whether some longer phrase begins with these words."""
-        following = list(self._next({0}))
+        following = list(self.following({0}))
         for word in words:
-            following = list(self._next({arc.target for arc in following if arc.word == word}))
+            following = list(self.following({arc.target for arc in following if arc.word == word}))
         return bool(following)
 
-    def _next(self, junctions: set[int]) -> Iterator[Arc]:
-        """The words that can be said from any of these junctions."""
-        waiting = list(junctions)
-        while waiting:
-            for arc in self._leaving[waiting.pop()]:
-                if arc.word:
-                    yield arc
-                elif arc.target not in junctions:
-                    junctions.add(arc.target)
-                    waiting.append(arc.target)
-
-    def _join(self, sources: list[tuple[int, tuple]], word: str = "") -> int:
-        self.end += 1
-        self.arcs += [Arc(source, self.end, word, mark) for source, mark in sources]
-        if len(self.arcs) > MAX_ARCS:
-            raise DuomicError(f"the grammar is too large: it has over {MAX_ARCS} words and branches")
-        if not word and any(source in self._silent for source, _ in sources):
-            self._silent.add(self.end)
-        return self.end
-
-    def _phrase(self, text: str, start: int, depth: int) -> int:
-        rest = tokens(text)[::-1]
-        end = self._choice(rest, start, depth, text)
-        if rest:
-            raise DuomicError(f"'{text}' has a '{rest[-1]}' that closes nothing")
-        return end
-
-    def _choice(self, rest: list[str], start: int, depth: int, text: str) -> int:
-        if depth > _MAX_DEPTH:
-            raise DuomicError(f"'{text[:60]}' is nested too deeply, or is in a slot that contains itself")
-        ends = [self._sequence(rest, start, depth, text)]
-        while rest and rest[-1] == "|":
-            rest.pop()
-            ends.append(self._sequence(rest, start, depth, text))
-        if start in ends:
-            raise DuomicError(
-                f"'{text}' has an empty phrase or alternative: write [this] for an optional part"
-            )
-        return ends[0] if len(ends) == 1 else self._join([(end, ()) for end in ends])
-
-    def _sequence(self, rest: list[str], at: int, depth: int, text: str) -> int:
-        while rest and rest[-1] not in ("|", *_CLOSING.values()):
-            if rest[-1] in _CLOSING:
-                opening = rest.pop()
-                end = self._choice(rest, at, depth + 1, text)
-                if not rest or rest.pop() != _CLOSING[opening] or opening == "{":
-                    raise DuomicError(f"'{text}' has a '{opening}' that is not closed properly")
-                at = self._join([(end, ()), (at, ())]) if opening == "[" else end
-            elif rest[-1].startswith("{"):
-                at = self._slot(rest.pop()[1:-1].strip(), at, depth + 1)
-            else:
-                at = self._join([(at, ())], self._word(rest))
-        return at
-
-    def _slot(self, key: str, at: int, depth: int) -> int:
-        name, values = self._slots.get(key, (key, {}))
-        if not values:
-            raise DuomicError(f"the slot {{{name}}} has no values: define it")
-        start = self._join([(at, ("open",))])
-        return self._join(
-            [(self._phrase(text, start, depth), ("slot", name, value)) for text, value in values.items()]
-        )
-
-    def _word(self, rest: list[str]) -> str:
-        """Take the longest entry of the vocabulary that comes next."""
-        for count in range(min(self._longest, len(rest)), 0, -1):
-            if (word := " ".join(rest[: -count - 1 : -1])) in self._vocabulary:
-                break
-        else:
-            self._unknown[word] = None
-        del rest[-count:]
-        return word
+    def shared_phrases(self) -> list[tuple[str, str, str]]:
+        """For each two intents with a phrase in common: one such phrase, the intent that wins, the other."""
+        endings = {arc.source: arc.mark[1] for arc in self.arcs if arc.target == self.end}
+        waiting, seen, visits = deque([(frozenset({self.start}), "")]), set(), 0
+        found: dict[tuple[str, str], str] = {}
+        while waiting and visits < _MAX_VISITS:  # subset construction, shortest phrases first
+            junctions, text = waiting.popleft()
+            visits += len(reached := self.closure(junctions))
+            intents = list(dict.fromkeys(endings[each] for each in sorted(endings.keys() & reached)))
+            for loser in intents[1:]:
+                found.setdefault((intents[0], loser), text.strip())
+            targets = defaultdict(set)
+            for arc in self.following(reached):
+                targets[arc.word].add(arc.target)
+            for word, each in targets.items():
+                if len(each) > 1 and (state := frozenset(each)) not in seen:  # one junction has one intent
+                    seen.add(state)
+                    waiting.append((state, f"{text} {word}"))
+        return [(text, *pair) for pair, text in found.items()]
 
 
 class Meaning(NamedTuple):
     intent: str
     slots: dict[str, str]
     spoken: dict[str, str]
+    request: str  # the words after the wake phrase
 
 
 def meaning(arcs: Iterable[Arc]) -> Meaning:
     """What a path through a grammar says."""
-    intent, slots, spoken = "", {}, {}
+    intent, slots, spoken, first = "", {}, {}, 0
     words: list[str] = []
     opened = []
     for arc in arcs:
         words += [arc.word] if arc.word else []
         match arc.mark:
+            case ("wake",):
+                first = len(words)
             case ("open",):
                 opened.append(len(words))
-            case ("slot", str(name), value):
+            case ("slot", name, value):
                 if said := " ".join(words[opened.pop() :]):
                     spoken[name], slots[name] = said, said if value is None else value
-            case ("intent", str(name)):
-                intent = name
-    return Meaning(intent, slots, spoken)
+            case ("intent", name, *fixed):
+                intent, slots = name, dict(fixed) | slots
+    return Meaning(intent, slots, spoken, " ".join(words[first:]))

@@ -13,7 +13,9 @@ from duomic.recognition.ratemap import CENTRES_HZ
 from duomic.tools import plots
 
 
-def draw(path: Path, scene: Scene, foreground: np.ndarray | None, words: Sequence[Word], method: str) -> None:
+def draw(
+    path: Path, scene: Scene, foreground: np.ndarray | None, words: Sequence[Word], method: str, force: bool
+) -> None:
     """A method that chooses no cells shows the whole of each word's time as its foreground."""
     decibels = 10 * np.log10(scene.power / scene.level + 1e-6)
     if foreground is None:
@@ -32,7 +34,7 @@ def draw(path: Path, scene: Scene, foreground: np.ndarray | None, words: Sequenc
         ),
         (f"Foreground and words ({method})", np.where(foreground > 0.5, decibels, np.nan), "magma", (-55, 0)),
     )
-    with plots.drawing(path, (10, 7)) as figure:
+    with plots.drawing(path, (10, 7), force=force) as figure:
         axes = figure.subplots(len(panels), sharex=True)
         for axis, (title, values, colours, (low, high)) in zip(axes, panels, strict=True):
             extent = (0, len(values) * FRAME_S, -0.5, CHANNELS - 0.5)

@@ -1,11 +1,11 @@
 """Recognising recordings: `Recognizer` and `recognize`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -15,10 +15,19 @@ from duomic.dsp import samples
 from duomic.errors import DuomicError
 from duomic.recognition import ratemap, search
 from duomic.recognition.barker import viterbi_training
-from duomic.recognition.commands import METHODS, Intent, Word, from_grammar, load_commands
+from duomic.recognition.commands import (
+    METHODS,
+    SUFFIXES,
+    Intent,
+    Miss,
+    Word,
+    from_grammar,
+    listed,
+    load_commands,
+)
 from duomic.recognition.methods import Decoder, Scene
 from duomic.recognition.model import HOP, PAUSE
-from duomic.recognition.spotter import Spotter, make_intent
+from duomic.recognition.spotter import Spotter
 from duomic.recognition.spotting.scorer import word_posterior
 from duomic.storage import audio
 
@@ -39,6 +48,7 @@ class Recognition:
 
     commands: tuple[Intent, ...]  # none, if nothing in the grammar was heard
     method: str
+    misses: tuple[Miss, ...] = ()  # requests that gave no command, and why
     # For the plot, when the recording is one utterance:
     scene: Scene | None = field(default=None, repr=False, compare=False)
     foreground: np.ndarray | None = field(default=None, repr=False, compare=False)
@@ -51,19 +61,19 @@ class Recognition:
     def words(self) -> list[Word]:
         return [word for command in self.commands for word in command.words]
 
-    def plot(self, path: str | Path) -> None:
+    def plot(self, path: str | Path, *, force: bool = False) -> None:
         """Draw the ratemap, the fragments, the chosen foreground and the words."""
         from duomic.tools.recognition_plot import draw
 
         if self.scene is None:
             raise DuomicError(f"a plot needs a recording of 0.1 to {MAX_UTTERANCE_SAMPLES // RATE} s")
-        draw(Path(path), self.scene, self.foreground, self.words, self.method)
+        draw(Path(path), self.scene, self.foreground, self.words, self.method, force)
 
 
 class Recognizer:
     """Loads a model once, for any number of recordings, one at a time.
 
-    `commands` is "grid", "home", a model's path, or a commands file (`.toml`). `grammar` is a grammar file.
+    `commands` is "grid", "home", a model's path, or a commands or sentence file. `grammar` is a grammar file.
     `method` is one of `METHODS`; the default is "network" if the model has one, and else "fragments".
     `background` is a recording of the background alone, for the method "combination".
     """
@@ -76,7 +86,7 @@ class Recognizer:
         method: str | None = None,
         background: str | Path | None = None,
     ) -> None:
-        if Path(commands).suffix.lower() != ".toml":
+        if Path(commands).suffix.lower() not in SUFFIXES:
             self._commands = from_grammar(commands, Path(grammar) if grammar else None)
         elif grammar:
             raise DuomicError(f"{commands} has its own phrases, so it takes no grammar file")
@@ -90,6 +100,11 @@ class Recognizer:
             raise DuomicError(f"model {commands} has no network: choose another method")
         if self.method != "network" and self._commands.enrolled:
             raise DuomicError("enrolled phrases work only with the method 'network'")
+        if self.method != "network" and (typed := self._commands.typed_words):
+            raise DuomicError(
+                f"typed words, such as {listed(typed[:3])}, work only with the method 'network'"
+            )
+        self.warnings = self._commands.warnings
         if background and self.method != "combination":
             raise DuomicError("only the method 'combination' uses a recording of the background")
         self._spotter: Spotter | None = None
@@ -141,17 +156,23 @@ class Recognizer:
             if (length := length + len(block[0])) > MAX_UTTERANCE_SAMPLES:
                 rest = chain(first, blocks)
                 found = self._spot(rest) if self.method == "network" else self._each_utterance(rest)
-                return Recognition(tuple(found), self.method)
+                return self._result(found)
         if length < _MIN_SAMPLES:
             return Recognition((), self.method)
         scene = Scene(*_joined(first))
         found, foreground = (self._spot(first), None) if self._spots else self._sentence(scene, 0)
-        return Recognition(tuple(found), self.method, scene, foreground)
+        return self._result(found, scene, foreground)
 
-    def _spot(self, blocks: Iterable[Block]) -> list[Intent]:
+    def _result(self, found: Sequence[Intent | Miss], *plotted: Any) -> Recognition:
+        intents = tuple(each for each in found if isinstance(each, Intent))
+        return Recognition(
+            intents, self.method, tuple(each for each in found if isinstance(each, Miss)), *plotted
+        )
+
+    def _spot(self, blocks: Iterable[Block]) -> Sequence[Intent | Miss]:
         spotter = self._spotter = self._spotter or Spotter(self._commands)
         try:
-            return [intent for block in blocks for intent in spotter.process(*block)] + spotter.flush()
+            return [each for block in blocks for each in spotter.listen(*block)] + spotter.finish()
         except BaseException:  # a damaged file must not reach into the next
             spotter.reset()
             raise
@@ -174,7 +195,7 @@ class Recognizer:
         spans, posteriors = path.words(arcs), emissions - viterbi_training.log_sum(emissions)[:, None]
         confidence = min(word_posterior(posteriors[start:end], lexicon[word]) for word, start, end in spans)
         words = [Word(word, offset + start * frame, offset + end * frame) for word, start, end in spans]
-        return [make_intent([arcs[index] for index in path.arcs[:, 0]], words, confidence)], foreground
+        return [Intent.of([arcs[index] for index in path.arcs[:, 0]], words, confidence)], foreground
 
 
 def recognize(

@@ -11,8 +11,8 @@ from duomic import RATE
 from duomic.errors import DuomicError
 from duomic.recognition import ratemap
 from duomic.recognition.barker import viterbi_training
-from duomic.recognition.grammar import Grammar
 from duomic.recognition.model import PAUSE, CommandModel
+from duomic.recognition.templates import Templates
 from duomic.storage import audio
 from duomic.training.commands import augmentation, forced_alignment
 from duomic.training.commands.augmentation import Clip
@@ -45,7 +45,10 @@ def train(entries: Sequence[Entry], grammar: str | None, plan: NetworkPlan | Non
             f"the transcripts have {len(vocabulary)} different words; a model holds 1 to {MAX_WORDS}"
         )
     grammar = grammar or "\n".join(sorted({" ".join(entry.words) for entry in known}))
-    Grammar.parse(grammar, vocabulary)
+    if unheard := [
+        word for word in Templates.parse(grammar).compile(vocabulary).words if word not in vocabulary
+    ]:
+        raise DuomicError(f"the grammar has words that no transcript has: {', '.join(unheard[:10])}")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         sounds, powers = _read(known, pool.map, _MAX_SECONDS)
         for entry, power in zip(known, powers, strict=True):

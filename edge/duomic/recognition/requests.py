@@ -1,0 +1,199 @@
+"""Listens for a wake phrase, finds where the request after it ends, and has that utterance recognised."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from duomic import RATE
+from duomic.kernels.jit import f32
+from duomic.recognition.commands import Commands, Intent, Miss, Reason, Word
+from duomic.recognition.endpointer import FRAME_SAMPLES, Endpointer
+from duomic.recognition.grammar import Arc, meaning
+from duomic.recognition.spotting.keywords import KeywordSpotter
+from duomic.recognition.typed.matcher import Match, Matcher
+
+# Lengths are in frames of 20 ms.
+_FRAME_S = FRAME_SAMPLES / RATE
+_MIN_SPEECH = 8
+_MAX_UTTERANCE = 450
+_LEAD, _TAIL = 10, 10  # heard before and after the speech
+_OPENING = 65  # of an utterance are searched for a typed wake phrase
+_MAX_WAKE = 55  # a shorter utterance that opens with it, and is no command, is that phrase alone
+_WAKE_LAG = 15  # speech that ends this soon after a wake is still the wake phrase
+_WAKE_WAIT = 175  # for the request to begin
+_PAUSE = 15  # at which recognition starts
+_HOLD, _LONG_HOLD = 30, 45  # the pause at which its result is given; and if the speaker may yet go on
+_RING = _MAX_UTTERANCE + _LEAD + _LONG_HOLD + 1
+_QUIET_RATIO = 0.1  # of the voice's energy to the background's
+_QUIET_ENERGY = 1e-7  # -70 dBFS
+
+Result = Intent | Miss
+
+
+class RequestListener:
+    """The result does not depend on how the sound is cut into blocks, if wakes come at the same samples."""
+
+    def __init__(self, commands: Commands) -> None:
+        self._grammar, self._threshold, self._strict = commands.grammar, commands.threshold, commands.strict
+        self._matcher = Matcher(self._grammar) if commands.uses_typed_model else None
+        wake = self._grammar.part(0, self._grammar.start, commands.vocabulary)
+        own = self._grammar.part(self._grammar.start, self._grammar.end, commands.vocabulary)
+        self._wakes = KeywordSpotter(replace(commands, grammar=wake)) if wake.arcs else None
+        needed = own.arcs and (not self._matcher or commands.enrolled.keys() & own.words)
+        self._keywords = KeywordSpotter(replace(commands, grammar=own)) if needed else None
+        if self._matcher:  # compiles every kernel now, not in the first command
+            self._matcher.match(np.sin(np.arange(RATE // 4, dtype=f32)))
+        self.reset()
+
+    def reset(self) -> None:
+        self._endpointer = Endpointer()
+        self._sound, self._held = np.zeros((_RING, 2, FRAME_SAMPLES), f32), np.zeros((2, 0), f32)
+        self._now = 0  # frames received
+        self._first: int | None = None  # of the utterance under way
+        self._last = self._speech = 0  # the frame after its latest speech, and its frames of speech
+        self._ignored = self._opened = False  # it cannot be a request; its opening has been searched
+        self._result: Result | None = None  # that waits for the pause to be long enough
+        self._hold = 0
+        self._woke: int | None = None  # the frame at which the wake phrase was heard
+        self._wake_words: tuple[Word, ...] = ()
+        if self._wakes:
+            self._wakes.reset()
+
+    def wake(self, words: tuple[Word, ...] = ()) -> None:
+        """The wake phrase has just ended."""
+        if self._first is not None and self._now - self._first > _OPENING + _WAKE_LAG:
+            self._first = self._now - _WAKE_LAG // 3 + _LEAD  # it came over other speech, which is dropped
+        elif self._first is not None and self._last <= self._now - _PAUSE:
+            self._first = None
+        self._woke, self._ignored, self._result = self._now, False, None
+        self._wake_words = words or self._wake_words
+
+    def listen(self, voice: np.ndarray, background: np.ndarray | None = None) -> list[Result]:
+        both = np.array([voice, np.zeros_like(voice) if background is None else background], f32)
+        both = np.hstack((self._held, np.where(np.abs(both) < 1e6, both, f32(0))))
+        count = both.shape[1] // FRAME_SAMPLES
+        frames = both[:, : count * FRAME_SAMPLES].reshape(2, count, FRAME_SAMPLES).swapaxes(0, 1)
+        self._held, found = both[:, count * FRAME_SAMPLES :].copy(), []
+        for frame, energies in zip(frames, frames.var(axis=2).tolist(), strict=True):
+            self._sound[self._now % _RING] = frame
+            self._now += 1
+            for wake in self._wakes.listen(*frame) if self._wakes else ():
+                if isinstance(wake, Intent):
+                    self.wake(wake.words)
+            if result := self._step(self._endpointer.is_speech(*energies)):
+                found.append(result)
+        return found
+
+    def flush(self) -> list[Result]:
+        found = self.listen(np.zeros((_WAKE_WAIT + _LONG_HOLD) * FRAME_SAMPLES, f32))
+        self.reset()
+        return found
+
+    @property
+    def _asleep(self) -> bool:
+        return bool(self._grammar.start) and self._woke is None
+
+    def _step(self, speech: bool) -> Result | None:
+        if speech:
+            if self._first is None:
+                self._first, self._speech, self._ignored, self._opened = self._now - 1, 0, False, False
+            self._last, self._speech, self._result = self._now, self._speech + 1, None
+        if self._first is None:
+            if self._woke is not None and self._now - self._woke > _WAKE_WAIT:
+                return self._finish(self._miss("no command", self._woke, self._now))
+            return None
+        pause, length = self._now - self._last, self._last - self._first
+        if self._asleep and not self._opened and (self._now - self._first >= _OPENING or pause == _PAUSE):
+            self._search_opening(self._first)
+        if length > _MAX_UTTERANCE and not self._ignored:
+            self._ignored, woke, self._woke = True, self._woke, None
+            return (
+                self._miss("too long", self._first, self._last, addressed=True) if woke is not None else None
+            )
+        if pause == (_PAUSE if self._grammar.start else _HOLD):
+            wake_alone = self._woke is not None and self._last <= self._woke + _WAKE_LAG
+            if self._ignored or wake_alone or self._speech < _MIN_SPEECH:
+                self._first = None
+                return None
+            self._recognise(self._first)
+        return self._finish(self._result) if self._result and pause >= self._hold else None
+
+    def _finish(self, result: Result) -> Result:
+        self._first = self._woke = self._result = None
+        self._wake_words = ()
+        return result
+
+    def _audio(self, first: int, end: int) -> np.ndarray:
+        """The voice and the background, (2, n)."""
+        frames = np.arange(max(first, 0, self._now - _RING), min(end, self._now))
+        return self._sound[frames % _RING].swapaxes(0, 1).reshape(2, -1)
+
+    def _search_opening(self, first: int) -> None:
+        """Wake on a typed phrase. A command without one is followed up, so that its miss has a reason."""
+        self._opened, match = True, None
+        if self._matcher and self._speech >= _MIN_SPEECH:
+            match = self._matcher.opening(self._audio(first - _LEAD, self._last + _TAIL)[0])
+        self._ignored = match is None
+        if match and match.arcs:
+            self._woke, self._wake_words = first, _timed(match.arcs, first, min(self._last, first + 35))
+
+    def _recognise(self, first: int) -> None:
+        """Set the result and its hold, or close an utterance that was only the wake phrase."""
+        voice, background = self._audio(first - _LEAD, self._last + _TAIL)
+        match = self._matcher.match(voice, self._strict or self._asleep) if self._matcher else None
+        intent = self._typed_intent(match, first) if match and match.confidence >= self._threshold else None
+        if not intent and not (match and match.contradicted):
+            intent = self._keyword_intent(first)
+        may_go_on = not intent or self._grammar.continues(word.text for word in intent.words)
+        self._hold = _LONG_HOLD if may_go_on and not self._asleep else _HOLD
+        if intent and not self._asleep:
+            self._result = intent
+        elif intent:
+            self._result = self._miss("no wake word", first, self._last, nearest=intent.request)
+        elif self._woke == first and self._last - first < _MAX_WAKE:
+            self._first, self._woke = None, self._last
+        elif self._asleep or (self._woke is None and not match):
+            self._first = None  # talk in the room
+        else:
+            quiet = voice.var() < max(_QUIET_RATIO * background.var(), _QUIET_ENERGY)
+            reason: Reason = "too quiet" if quiet else "not a command"
+            self._result = self._miss(reason, first, self._last)
+            if match:
+                reason = reason if quiet else "unsure slot" if match.slot else "unsure"
+                nearest, confidence = meaning(match.arcs).request, round(match.confidence, 3)
+                self._result = replace(
+                    self._result, reason=reason, nearest=nearest, slot=match.slot, confidence=confidence
+                )
+
+    def _typed_intent(self, match: Match, first: int) -> Intent:
+        words = _timed(match.arcs, first, self._last)
+        earlier = self._wake_words if match.arcs[0].source == self._grammar.start else ()
+        return Intent.of(match.arcs, [*earlier, *words], match.confidence)
+
+    def _keyword_intent(self, first: int) -> Intent | None:
+        """An enrolled or trained phrase that is all of the utterance."""
+        if not self._keywords:
+            return None
+        begin = max(first - _LEAD, 0, (self._woke or 0) - _WAKE_LAG // 3)
+        found = self._keywords.listen(*self._audio(begin, self._now)) + self._keywords.flush()
+        if len(found) != 1 or not isinstance(intent := found[0], Intent):
+            return None
+        offset = begin * _FRAME_S
+        words = (
+            *self._wake_words,
+            *(Word(w, round(a + offset, 2), round(b + offset, 2)) for w, a, b in intent.words),
+        )
+        text = " ".join(word.text for word in words)
+        return replace(intent, text=text, start=words[0].start, end=words[-1].end, words=words)
+
+    def _miss(self, reason: Reason, first: int, end: int, nearest: str = "", addressed: bool = False) -> Miss:
+        times = round(first * _FRAME_S, 2), round(end * _FRAME_S, 2)
+        return Miss(reason, *times, addressed or self._woke is not None, nearest)
+
+
+def _timed(arcs: list[Arc], first: int, end: int) -> tuple[Word, ...]:
+    """Moonshine gives no times, so the words share the utterance by their lengths."""
+    texts = [arc.word for arc in arcs if arc.word]
+    edges = np.cumsum([0, *map(len, texts)])
+    edges = (first + (end - first) * edges / edges[-1]) * _FRAME_S
+    return tuple(map(Word, texts, edges.round(2).tolist(), edges[1:].round(2).tolist()))

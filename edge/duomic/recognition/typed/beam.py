@@ -1,0 +1,98 @@
+"""Beam search over Moonshine's tokens, held to the grammar."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from duomic.recognition.typed.moonshine import MAX_ROWS, MAX_STEPS, Decoder
+from duomic.recognition.typed.spelling import Speller, State
+from duomic.recognition.typed.weights import END, START
+
+_BEAM_NATS = 6.0  # a hypothesis this far below the best is dropped
+_LIMIT_NATS = 32.0  # and so is any whose log probability is below minus this
+
+
+class Step(NamedTuple):
+    token: int
+    letters: int  # spelt before it
+    log_probability: float  # of it and of the other tokens that spell the same
+    deficit: float  # below the likeliest token of all
+    watched: np.ndarray  # log probabilities of the watched tokens
+
+
+class Hypothesis(NamedTuple):
+    state: State
+    score: float = 0.0  # log probability
+    spelt: str = ""
+    steps: tuple[Step, ...] = ()
+    parent: int = -1  # the decoder's row that the last token follows
+
+    @property
+    def token(self) -> int:
+        return self.steps[-1].token if self.steps else START
+
+
+class Search:
+    def __init__(self, speller: Speller, tokens: list[str], watched: np.ndarray) -> None:
+        self._speller, self._tokens, self._watched = speller, tokens, watched
+        self._space = tokens.index(" ")  # comes before digits
+        self._marks = [tokens.index(mark) for mark in (*".,?!'-:;", "...")]
+
+    def run(
+        self,
+        decoder: Decoder,
+        state: State,
+        limit: float = _LIMIT_NATS,
+        is_whole: Callable[[Hypothesis], bool] = lambda hypothesis: hypothesis.token == END,
+    ) -> list[Hypothesis]:
+        """The whole hypotheses whose log probability is above -`limit`, best first."""
+        beam, whole = [Hypothesis(state)], []
+        for _ in range(MAX_STEPS):
+            first, extended = decoder.size, dict[tuple[str, int], Hypothesis]()
+            scores = decoder.step([each.token for each in beam], [each.parent for each in beam])
+            for row, old in enumerate(beam):
+                for new in self._extensions(old, scores[row], first + row):
+                    if new.score < -limit:
+                        continue
+                    if is_whole(new):
+                        whole.append(new)
+                    elif same := extended.get(key := (new.spelt, new.token * (new.spelt == old.spelt))):
+                        total = float(np.logaddexp(same.score, new.score))
+                        extended[key] = (same if same.score > new.score else new)._replace(score=total)
+                    else:
+                        extended[key] = new
+            floor = max((each.score for each in (*whole, *extended.values())), default=0) - _BEAM_NATS
+            beam = _best([each for each in extended.values() if each.score > floor])[:MAX_ROWS]
+            if not beam:
+                break
+        return _best(whole)
+
+    def _extensions(self, old: Hypothesis, scores: np.ndarray, row: int) -> Iterator[Hypothesis]:
+        """The likeliest ways to go on: by more letters, by punctuation, by a space, or by ending."""
+        top, watched = float(scores.max()), scores[self._watched]
+
+        def by(token: int, score: float, state: State, spelt: str = "") -> Hypothesis:
+            step = Step(token, len(old.spelt), score, top - score, watched)
+            return Hypothesis(state, old.score + score, old.spelt + spelt, (*old.steps, step), row)
+
+        choices, groups = self._speller.choices(old.state), dict[str, tuple[int, float]]()
+        allowed = scores[choices.tokens]
+        for index in np.argsort(-allowed)[: 3 * MAX_ROWS].tolist():
+            first, total = groups.get(choices.spelt[index], (index, -np.inf))
+            groups[choices.spelt[index]] = first, float(np.logaddexp(total, allowed[index]))
+        for spelt, (index, total) in groups.items():
+            yield by(int(choices.tokens[index]), total, choices.states[index], spelt)
+        # "2.5" and "2 5" are not "25": a break after a digit ends its number.
+        state = self._speller.between_words(old.state) if self._tokens[old.token].isdigit() else old.state
+        if state and old.token not in (START, self._space, *self._marks):
+            marks = scores[self._marks]
+            yield by(self._marks[marks.argmax()], float(np.logaddexp.reduce(marks)), state)
+        if old.token != self._space and any(rest[:1].isdigit() for _, rest in state):
+            yield by(self._space, float(scores[self._space]), state)
+        if (self._speller.end, "") in old.state:
+            yield by(END, float(scores[END]), old.state)
+
+
+def _best(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
+    return sorted(hypotheses, key=lambda each: -each.score)
