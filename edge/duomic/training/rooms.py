@@ -46,9 +46,9 @@ class Room:
     def __init__(self, rng: np.random.Generator, typical_t60: float = 0.38, *, hall: bool = False) -> None:
         self.size = rng.uniform([3, 2.8, 2.3], [9, 7, 3.4])
         self.t60 = float(np.clip(rng.lognormal(np.log(typical_t60), 0.45), 0.1, 0.9))
-        self.taps = TAPS
+        self.taps, self.hall = TAPS, hall
         if hall:
-            self.size, self.t60, self.taps = self.size * rng.uniform(1.3, 3), rng.uniform(1, 2.4), 4 * TAPS
+            self.size, self.t60, self.taps = self.size * rng.uniform(1.3, 2.5), rng.uniform(1, 2.4), 4 * TAPS
         self._hertz = hertz = np.fft.rfftfreq(self.taps, 1 / RATE)
         self.spacing = rng.uniform(0.04, 0.08)
         self.centre = rng.uniform([0.15, 0.15, 0.6], [*(self.size[:2] - 0.15), 1.6])
@@ -63,7 +63,8 @@ class Room:
         self.second_microphone = np.exp(shape + rng.uniform(-0.35, 0.35))
 
     def place(self, rng: np.random.Generator, farthest: float = 4) -> Place:
-        """Somewhere from 0.2 to `farthest` metres away from the device."""
+        """Somewhere from 0.2 to `farthest` metres away from the device, or in a hall, up to 3 times as far."""
+        farthest *= 3 if self.hall else 1
         while True:
             angle, reach = rng.uniform(0, 2 * np.pi), 0.2 + (farthest - 0.2) * rng.beta(1.7, 2.6)
             position = self.centre + np.array(

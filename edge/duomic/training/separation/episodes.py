@@ -87,10 +87,11 @@ def interrupted(scene: Timeline, start: float, end: float) -> None:
     """Someone cuts in on each turn, or a TV comes on and stays on."""
     intruder = scene.room.place(scene.rng)
     while start < end - 3:
-        hold = scene.chance(0.25)
+        hold = scene.chance(0.35)
         stop = min(start + scene.rng.uniform(3, 12 if hold else 6.5), end)
         late = scene.rng.uniform(1.6, stop - start - 0.5) if hold else scene.rng.triangular(0.6, 1.4, 2.9)
         scene.say(start, stop, hold=hold or None)
+        scene.loss_weight[hops(start + late, stop)] *= 3 if late > 3 else 1.5  # rare, and easily forgotten
         if scene.chance(0.12):
             television(scene, start + late, end, intruder, BACKGROUND)
             for span in scene.turns(stop + scene.rng.uniform(2, 9), end):

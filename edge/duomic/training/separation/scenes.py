@@ -15,14 +15,14 @@ from duomic.training.sounds import Sounds, gain, rms
 
 # How often each episode occurs: with no recalled place, with one, and with a single microphone.
 _EPISODES = {
-    episodes.over_television: (0.27, 0.06, 0),
-    episodes.over_ambience: (0.16, 0.1, 0.4),
-    episodes.interrupted: (0.12, 0.03, 0),
-    episodes.monologue: (0.12, 0.15, 0.35),
-    episodes.conversation: (0.2, 0.22, 0.15),
+    episodes.over_television: (0.29, 0.06, 0),
+    episodes.over_ambience: (0.19, 0.1, 0.55),
+    episodes.interrupted: (0.14, 0.03, 0),
+    episodes.monologue: (0.12, 0.15, 0.3),
+    episodes.conversation: (0.13, 0.22, 0.05),
     episodes.conversation_over_ambience: (0.03, 0.02, 0.1),
-    episodes.singer: (0.04, 0.02, 0),
-    episodes.together: (0.02, 0, 0),
+    episodes.singer: (0.03, 0.02, 0),
+    episodes.together: (0.03, 0, 0),
     episodes.quiet: (0.04, 0, 0),
     episodes.requests: (0, 0.4, 0),
 }
@@ -41,7 +41,7 @@ class Scene(NamedTuple):
 def simulate(sounds: Sounds, rng: np.random.Generator, length: int) -> Scene:
     """One scene of `length` samples, a multiple of the hop."""
     scene = Timeline(sounds, rng, length)
-    mode = pick(rng, [0, 1, 2], p=[0.51, 0.47, 0.02])
+    mode = pick(rng, [0, 1, 2], p=[0.56, 0.39, 0.05])
     signature = np.array([[1], [1], [0], [0]], np.float32).repeat(BINS, axis=1)
     start = 0.0 if scene.chance(0.7) else rng.uniform(0, 4)
     if mode == 1:
@@ -49,6 +49,9 @@ def simulate(sounds: Sounds, rng: np.random.Generator, length: int) -> Scene:
     while start < scene.seconds - 5:
         end = scene.seconds if scene.chance(0.35) else min(start + rng.uniform(10, 35), scene.seconds)
         episode = pick(rng, list(_EPISODES), p=[odds[mode] for odds in _EPISODES.values()])
+        if scene.room.hall and start == 0 and scene.chance(0.7):  # reverberation alone must not pass for noise
+            episode, end = pick(rng, [episodes.monologue, episodes.together]), rng.uniform(6, 14)
+            scene.loss_weight[hops(start, end)] *= 3
         episode(scene, start, end)
         scene.hints[hops(end + 1, np.inf), TV_HINT] = 0
         start = end + rng.uniform(4, 8)

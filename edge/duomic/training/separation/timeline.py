@@ -29,7 +29,7 @@ class Timeline:
         self.sounds, self.rng, self.room, self.seconds = (
             sounds,
             rng,
-            Room(rng, hall=rng.random() < 0.06),
+            Room(rng, hall=rng.random() < 0.08),
             length / RATE,
         )
         self.mix, self.voice = np.zeros((2, 2, length), np.float32)
