@@ -160,14 +160,18 @@ def test_learn_installs_a_model_and_shows_its_gain(fan, duomic, refused, model_d
     )  # the talker is put 5 dB under, at, and 5 dB over the noise
     assert min(without, with_model) > microphone + 8
     assert gain == pytest.approx(with_model - without, abs=0.11) and gain >= -0.1
-    assert [path.name for path in model_directory.iterdir()] == ["extractor-fan.npz"]
+    assert sorted(str(path.relative_to(model_directory)) for path in model_directory.rglob("*.npz")) == [
+        "extractor-fan.npz",
+        "places/extractor-fan.npz",
+    ]
     assert "--replace" in refused("learn", "extractor-fan", fan)
 
 
 def test_learn_refuses_a_model_that_does_harm(fan, refused, model_directory, monkeypatch):
     class Harmed(Cleaner):
-        def __init__(self, background):
-            super().__init__(strength=0 if background else 1)
+        def use_background(self, model):
+            self.strength = 0 if model else 1
+            super().use_background(model)
 
     monkeypatch.setattr(learning, "Cleaner", Harmed)
     (old := model_directory / "fan.npz").write_text("the old model")

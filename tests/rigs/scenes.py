@@ -28,7 +28,7 @@ class Scene:
 
 @cache
 def clip(name):
-    """Dry speech: "tv", "talk", "third", "fourth", or "command-1" to "command-4"."""
+    """Dry speech: "tv", "talk", "third", "fourth", "alexa", or "command-1" to "command-4"."""
     sound = audio.read_mono(VOICES / f"{name}.ogg")
     sound.flags.writeable = False
     return sound

@@ -63,7 +63,7 @@ class Room:
         self.second_microphone = np.exp(shape + rng.uniform(-0.35, 0.35))
 
     def place(self, rng: np.random.Generator, farthest: float = 4) -> Place:
-        """Somewhere from 0.2 to `farthest` metres away from the device, or in a hall, up to 3 times as far."""
+        """Somewhere from 0.2 to `farthest` metres from the device; in a hall, up to 3 times as far."""
         farthest *= 3 if self.hall else 1
         while True:
             angle, reach = rng.uniform(0, 2 * np.pi), 0.2 + (farthest - 0.2) * rng.beta(1.7, 2.6)

@@ -48,6 +48,7 @@ CLIPS = {
         "corner brought them back into the game, and with only seconds left, their youngest player found "
         "the net from thirty yards. The replay is on Tuesday night.",
     ),
+    "alexa": ("john", 1, "Alexa."),
     "command-1": ("john", 1, "Turn on the kitchen light, and set a timer for ten minutes."),
     "command-2": ("john", 1, "Please add milk and coffee to my shopping list."),
     "command-3": ("john", 1, "What time does the next train leave?"),

@@ -87,9 +87,11 @@ def test_reset_forgets_everything(scene):
 def test_memory_does_not_grow(scene):
     cleaner, chunks = Cleaner(), np.split(scene.mix[:320_000], 1000)
     tracemalloc.start()
-    for chunk in chunks:
-        cleaner.process(chunk)
-    held = tracemalloc.get_traced_memory()[0]
+    for _ in range(2):  # the first learns the TV's place
+        before = tracemalloc.get_traced_memory()[0]
+        for chunk in chunks:
+            cleaner.process(chunk)
+    held = tracemalloc.get_traced_memory()[0] - before
     tracemalloc.stop()
     assert held < 10_000
 

@@ -20,8 +20,7 @@ class WakeDetector:
         try:
             facts = json.loads(read_text(path))
             weights = path.parent / facts["model"]
-            if weights.read_bytes()[4:8] != b"TFL3":  # the runtime would crash on it
-                raise DuomicError(f"{weights} is not a TensorFlow Lite model")
+            _verify(weights, runtime := next(Path(pymicro_wakeword.__file__).parent.glob("lib/*_c.*")))
             self._model = pymicro_wakeword.MicroWakeWord(
                 weights.stem,
                 wake_word=facts["wake_word"],
@@ -29,8 +28,10 @@ class WakeDetector:
                 probability_cutoff=float(facts["micro"]["probability_cutoff"]),
                 sliding_window_size=int(facts["micro"]["sliding_window_size"]),
                 trained_languages=[],
-                libtensorflowlite_c_path=next(Path(pymicro_wakeword.__file__).parent.glob("lib/*_c.*")),
+                libtensorflowlite_c_path=runtime,
             )
+        except DuomicError:
+            raise
         except OSError as error:
             raise DuomicError(f"cannot read {error.filename}: {error.strerror}") from error
         except (KeyError, TypeError, ValueError) as error:
@@ -45,3 +46,14 @@ class WakeDetector:
         pcm = (np.clip(voice, -1, 1) * 32767).astype("<i2").tobytes()
         frames = self._features.process_streaming(pcm)
         return max((self._model.process_streaming_prob(frame) or 0.0 for frame in frames), default=0.0)
+
+
+def _verify(weights: Path, runtime: Path) -> None:
+    """pymicro-wakeword crashes the process on a model that the runtime refuses."""
+    from pymicro_wakeword.wakeword import TfLiteWakeWord
+
+    weights.open("rb").close()
+    library = TfLiteWakeWord(runtime).lib
+    if not (model := library.TfLiteModelCreateFromFile(bytes(weights))):
+        raise DuomicError(f"{weights} is not a whole TensorFlow Lite model")
+    library.TfLiteModelDelete(model)

@@ -126,6 +126,7 @@ _SCALARS = [
     ("imbalance", "f4"),  # mean log power ratio of the first microphone to the second
     ("equalised", "f4"),  # the part of it that `gains` removes
     ("balance_hops", "i4"),  # that `imbalance` has seen
+    ("restart_hops", "i4"),  # until the history holds nothing from before a change of microphones
     ("static_hops", "i4"),  # for which a crackling microphone is still left out
     ("dry_share", "f4"),  # of the microphone that is left in the output
     ("comfort_share", "f4"),  # of the removed power, which is put back as comfort noise
@@ -147,5 +148,5 @@ _SCALARS = [
 
 def new_state() -> np.ndarray:
     state = record([*RECURSIVE, *_BUFFERS, *_SCRATCH, *_SCALARS])
-    state["silent_hops"], state["gains"] = 2, 1
+    state["silent_hops"], state["microphones"], state["gains"] = 2, NONE, 1
     return state

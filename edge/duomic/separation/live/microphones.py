@@ -5,8 +5,8 @@ import numpy as np
 from duomic.dsp.samples import DEAD
 from duomic.kernels.jit import f32, inlined, kernel
 from duomic.kernels.simd import exp, log
-from duomic.separation.layout import FRAME, TINY
-from duomic.separation.live.buffers import BOTH, FIRST, IDENTICAL, POWER, SECOND, SMOOTHING_HOPS, State
+from duomic.separation.layout import BINS, FRAME, TINY
+from duomic.separation.live.buffers import BOTH, FIRST, IDENTICAL, NONE, POWER, SECOND, SMOOTHING_HOPS, State
 from duomic.separation.live.framing import HOP
 
 # Power ratios between the microphones.
@@ -15,7 +15,7 @@ _IDENTICAL = 1e-5  # the difference of two real microphones never has this littl
 _STATIC = 4.0
 _COHERENT = 0.1  # squared correlation coefficient; sound at microphones this close has more
 _WHITE = 0.1  # sum of the squared autocorrelations at lags 1 and 2; sound in a room has more
-_AUDIBLE = 1e-6 * HOP  # energy of a hop at -60 dBFS
+_AUDIBLE = 3e-7 * HOP  # energy of a hop at -65 dBFS
 _STATIC_HOPS = 312  # 10 s for which a microphone is left out after it has crackled
 _BALANCE_HOPS = 16, 256  # the least and the most over which the level difference is averaged
 _IMBALANCE, _DRIFT = 1.38, 0.6  # log power ratios: 6 dB is equalised, and then followed within 2.6 dB
@@ -67,6 +67,21 @@ def _choose(s: State) -> int:
 
 
 @inlined
+def _set_gains(s: State, first: f32, second: f32) -> None:
+    """Also rescale what has been heard, as if the gains had always been these."""
+    a, b = first / s.gains[0], second / s.gains[1]
+    s.gains[0], s.gains[1] = first, second
+    for i in range(FRAME):
+        s.history[0, i], s.history[1, i] = a * s.history[0, i], b * s.history[1, i]
+    for row, factor in enumerate((a * a, b * b, a * b, a * b)):
+        for k in range(BINS):
+            s.voice[row, k] *= factor
+            s.background[row, k] *= factor
+            for stage in range(len(s.cascade)):
+                s.cascade[stage, row, k] *= factor
+
+
+@inlined
 def _equalise(s: State, level_difference: f32) -> None:
     """Raise a microphone that is steadily weaker. level_difference: this hop's log power ratio."""
     s.balance_hops = min(s.balance_hops + 1, _BALANCE_HOPS[1])
@@ -74,8 +89,7 @@ def _equalise(s: State, level_difference: f32) -> None:
     margin = f32(_DRIFT if s.equalised else _IMBALANCE)
     if s.balance_hops >= _BALANCE_HOPS[0] and abs(s.imbalance - s.equalised) > margin:
         s.equalised = s.imbalance if abs(s.imbalance) > f32(_DRIFT) else f32(0)
-        s.gains[0] = exp(f32(0.5) * max(-s.equalised, f32(0)))
-        s.gains[1] = exp(f32(0.5) * max(s.equalised, f32(0)))
+        _set_gains(s, exp(f32(0.5) * max(-s.equalised, f32(0))), exp(f32(0.5) * max(s.equalised, f32(0))))
 
 
 @kernel
@@ -111,7 +125,10 @@ def _monitor(s: State) -> None:
 def append_hop(s: State, resuming: bool) -> None:
     """Move a full hop from `incoming` into the history. A microphone in use takes the place of the other."""
     if s.silent_hops == 0:
+        before = s.microphones
         _monitor(s)
+        if before != NONE and (before == BOTH) != (s.microphones == BOTH):
+            s.restart_hops = FRAME // HOP
     for row in range(2):
         source = 0 if s.microphones == FIRST else 1 if s.microphones == SECOND else row
         dc, gain = s.dc[source] * f32(s.silent_hops == 0), s.gains[source]

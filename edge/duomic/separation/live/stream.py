@@ -81,6 +81,22 @@ def _clean(s: State, source_model: Network, post: Network, prior: BackgroundPrio
         s.overlap[i] = s.shorts[0, HOP + i] * SYNTHESIS[HOP + i]
 
 
+@kernel
+def _clear(values: np.ndarray) -> None:
+    for row in range(len(values)):
+        for i in range(values.shape[1]):
+            values[row, i] = 0
+
+
+@ir_inlined
+def _restart(s: State, source_model: Network, post: Network) -> None:
+    """The microphones have changed, so every correlation is void."""
+    for values in (s.voice[:], s.background[:], s.cascade[0], s.cascade[1], s.cascade[2]):
+        _clear(values)
+    for values in (source_model.full[:], source_model.band[:], post.full[:], post.band[:]):
+        _clear(values)
+
+
 @ir_inlined
 def _hop(s: State, source_model: Network, post: Network, prior: BackgroundPrior) -> None:
     """From `incoming` to `outgoing`."""
@@ -92,6 +108,9 @@ def _hop(s: State, source_model: Network, post: Network, prior: BackgroundPrior)
     s.silent_hops = 0 if nonzero else min(s.silent_hops + 1, 2)
     if s.silent_hops < 2:
         append_hop(s, after_silence)
+        if s.restart_hops == 1:
+            _restart(s, source_model, post)
+        s.restart_hops = max(s.restart_hops - 1, 0)
         _clean(s, source_model, post, prior)
     else:
         s.microphones, s.presence_hops = NONE, 0

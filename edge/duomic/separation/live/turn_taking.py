@@ -28,29 +28,31 @@ class TurnTaking:
         self._memory, self._snapshot = memory, [array.copy() for array in memory]
         self._snapshot_age_s = np.inf
         self._overlap_s = self._voice_alone_s = self._removed_alone_s = 0.0
-
-    @property
-    def confirmed(self) -> bool:
-        return self._overlap_s >= REGARDLESS_S
+        self.confirmed = False  # the removed talker has gone on regardless, and has not given way since
 
     def update(self, interval: Interval) -> Verdict:
-        """Gives each verdict once, in the interval in which it is reached."""
-        confirmed, alone = self.confirmed, self._voice_alone_s >= _ALONE_S
+        """Gives each verdict once in a turn, in the interval in which it is reached."""
+        overlap_s, voice_alone_s = self._overlap_s, self._voice_alone_s
         self._snapshot_age_s += INTERVAL_S
-        self._removed_alone_s = (
-            (self._removed_alone_s + INTERVAL_S) * interval.background_only * interval.competing
-        )
+        removed_alone = interval.background_only and interval.competing
+        self._removed_alone_s = (self._removed_alone_s + INTERVAL_S) * removed_alone
         if interval.overlap_s > INTERVAL_S / 4:
-            self._overlap_s, self._voice_alone_s = self._overlap_s + interval.overlap_s, 0
-        elif interval.voice:
+            self._overlap_s, self._voice_alone_s = overlap_s + interval.overlap_s, 0
+        elif interval.voice and not interval.competing:
             self._voice_alone_s += INTERVAL_S
-            if not interval.competing and not interval.overlap_s:
+            if not interval.overlap_s:
                 _copy(self._memory, self._snapshot)
                 self._snapshot_age_s = 0
-        if self._voice_alone_s >= _ALONE_S and not alone:
-            self._overlap_s = 0
+        elif self._removed_alone_s >= _ALONE_S:
+            self._overlap_s = self._voice_alone_s = 0
+
+        if voice_alone_s < _ALONE_S <= self._voice_alone_s:
+            self._overlap_s, self.confirmed = 0, False
             return Verdict.GAVE_WAY
-        return Verdict.GOES_ON if self.confirmed and not confirmed else Verdict.UNDECIDED
+        if overlap_s < REGARDLESS_S <= self._overlap_s:
+            self.confirmed = True
+            return Verdict.GOES_ON
+        return Verdict.UNDECIDED
 
     def release(self, *, earlier_talker: bool) -> bool:
         """If a talker is being removed after only a brief overlap, go back to before that overlap.

@@ -49,7 +49,9 @@ def simulate(sounds: Sounds, rng: np.random.Generator, length: int) -> Scene:
     while start < scene.seconds - 5:
         end = scene.seconds if scene.chance(0.35) else min(start + rng.uniform(10, 35), scene.seconds)
         episode = pick(rng, list(_EPISODES), p=[odds[mode] for odds in _EPISODES.values()])
-        if scene.room.hall and start == 0 and scene.chance(0.7):  # reverberation alone must not pass for noise
+        if (
+            scene.room.hall and start == 0 and scene.chance(0.7)
+        ):  # reverberation alone must not pass for noise
             episode, end = pick(rng, [episodes.monologue, episodes.together]), rng.uniform(6, 14)
             scene.loss_weight[hops(start, end)] *= 3
         episode(scene, start, end)
