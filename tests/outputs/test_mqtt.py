@@ -83,6 +83,23 @@ def test_audio_is_sent_only_around_a_voice(tmp_path, broker, protocol):
     assert [message.payload for message in subscriber.on("presence")] == [b"OFF", b"ON", b"OFF"]
 
 
+@pytest.mark.parametrize("tv_s", [4.096, 30.08])
+def test_a_new_talker_starts_an_utterance_and_no_sound_is_lost(tmp_path, broker, tv_s):
+    subscriber = broker.subscribe("duomic/#")
+    with Device(tmp_path, broker.port).connect() as device:
+        device.hear(tv_s, True)
+        device.hear(0.064, True, new_talker_samples=24000)
+        start = device.samples - 24000
+        device.hear(2.048, True)
+        end = device.samples
+        device.hear(1, False)
+        settled(device, subscriber)
+    assert list(map(samples, subscriber.on("utterance"))) == [(0, start), (start, end)]
+    assert sum(len(Clip.from_wav(m.payload).pcm) for m in subscriber.on("voice")) == 2 * end
+    lengths = [message.json.get("seconds") for message in subscriber.on("event")]
+    assert lengths == [None, round(start / RATE, 2), None, round((end - start) / RATE, 2)]
+
+
 @pytest.mark.parametrize(
     ("mqtt", "topics"),
     [({"audio": "off"}, set()), ({"audio": "off", "utterances": True}, {"duomic/test/utterance"})],

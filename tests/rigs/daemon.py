@@ -140,13 +140,13 @@ class Device:
     def problem(self, code):
         return self.until(lambda: self.problems.get(code))
 
-    def hear(self, seconds, present):
+    def hear(self, seconds, present, **fields):
         """Blocks whose samples count upwards, modulo 2**15."""
         for _ in range(round(seconds * RATE / 1024)):
             voice = np.arange(self.samples, self.samples + 1024) % 2**15 / 2**15
             self.samples += 1024
             self.outputs.poll()
-            self.outputs.write(chunk(voice, present=present, end_sample=self.samples))
+            self.outputs.write(chunk(voice, present=present, end_sample=self.samples)._replace(**fields))
 
     def __enter__(self):
         return self

@@ -23,6 +23,7 @@ class Chunk(NamedTuple):
     muted: bool  # all the audio above is zeros
     end_sample: int  # the capture position just after the voice's last sample
     end_s: float  # when that was captured, by time.monotonic
+    new_talker_samples: int = 0  # if not 0, a new utterance began this many samples before `end_sample`
 
 
 @dataclass(frozen=True)

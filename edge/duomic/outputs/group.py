@@ -30,14 +30,17 @@ class OutputGroup:
             output.poll()
 
     def write(self, chunk: Chunk) -> None:
-        """An utterance's audio lies between its `VoiceStarted` and its `VoiceEnded`."""
+        """An utterance's audio precedes its `VoiceEnded`. Only a new talker's precedes its `VoiceStarted`."""
         if chunk.present and not self.present:
-            self.present, self._voice_samples = True, 0
-            self.notify(VoiceStarted(self._direction_deg()))
+            self._start_voice(0)
         for output in self._outputs:
             output.write(chunk)
         if chunk.present:
             self._voice_samples += len(chunk.voice)
+            if 0 < chunk.new_talker_samples < self._voice_samples:
+                self._voice_samples -= chunk.new_talker_samples
+                self._end_voice(None)  # the direction is already the new talker's
+                self._start_voice(chunk.new_talker_samples)
         elif self.present:
             self._end_voice(self._direction_deg())
 
@@ -54,6 +57,10 @@ class OutputGroup:
         with ExitStack() as stack:
             while self._outputs:
                 stack.callback(self._outputs.pop(0).close)
+
+    def _start_voice(self, samples_ago: int) -> None:
+        self.present, self._voice_samples = True, samples_ago
+        self.notify(VoiceStarted(self._direction_deg()))
 
     def _end_voice(self, direction_deg: float | None) -> None:
         self.present = False

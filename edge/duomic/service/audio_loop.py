@@ -76,6 +76,7 @@ class AudioLoop:
                 muted=heard.muted,
                 end_sample=self.samples - delay,
                 end_s=captured_at + (len(heard.voice) - delay) / RATE,
+                new_talker_samples=heard.new_talker_samples,
             )
             self.outputs.write(chunk)
             for intent in heard.intents:

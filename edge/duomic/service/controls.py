@@ -39,6 +39,10 @@ class Controls:
     def muted(self) -> bool:
         return self.saved.muted_by is not None
 
+    def add_command(self, name: str, handler: Callable[[str], None]) -> None:
+        """`handler` gets the text in lower case, under the lock, and may raise DuomicError."""
+        self._commands[name] = handler
+
     def remaining_s(self, timer: str) -> float:
         return max(self._until_s[timer] - self.clock_s, 0.0)
 

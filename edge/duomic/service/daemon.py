@@ -16,6 +16,7 @@ from duomic.service.audio_loop import PAUSED_S, AudioLoop
 from duomic.service.backgrounds import Backgrounds
 from duomic.service.controls import Controls
 from duomic.service.health import log
+from duomic.service.room_keeper import RoomKeeper
 from duomic.service.settings import Settings
 from duomic.service.status import Reporter
 from duomic.service.store import Saver, Store
@@ -47,6 +48,7 @@ class Daemon:
             loop = self._loop
             opened.callback(loop.outputs.close)
             loop.outputs.add(backgrounds := Backgrounds(loop.pipeline.cleaner, controls.lock))
+            loop.outputs.add(RoomKeeper(settings.device.room_file, loop.pipeline, controls))
             self._reporter = Reporter(self._device, loop, controls, capture, backgrounds)
             self._reporter.sources += [self._store, recogniser] if recogniser else [self._store]
             for output in wiring.outputs(

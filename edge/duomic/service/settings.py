@@ -45,6 +45,10 @@ class DeviceSettings:
             return Path(folder)
         return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "duomic", self.id)
 
+    @property
+    def room_file(self) -> Path:
+        return self.state_folder / "room.npz"
+
 
 @dataclass(frozen=True)
 class CleanerSettings:

@@ -26,7 +26,7 @@ from duomic.storage.files import replacing
 VERSIONS = {"duomic": __version__, "python": platform.python_version(), "numba": numba.__version__}
 FAILED_S = 2.0  # without audio, after which health is "failed"
 STATUS_S = 30.0  # between two statuses
-BACKGROUND_S = 5.0  # the same, when only the background has changed
+BACKGROUND_S = 5.0  # the same, when only the background or the sounding place has changed
 CPU_WINDOW_S = 10.0
 
 
@@ -47,7 +47,8 @@ class Reporter:
         self._health, self._cpu = Health(), CpuMeter()
         self._started_at = time.monotonic()
         self._published: object = None  # the fields whose change is published at once
-        self._published_at, self._published_background = 0.0, ""
+        self._published_background: object = None
+        self._published_at = 0.0
         folder = os.environ.get("RUNTIME_DIRECTORY", "").partition(":")[0]
         self._file = Path(folder, "status.json") if folder else None
         controls.listeners.append(self._on_control)
@@ -119,6 +120,8 @@ class Reporter:
             "levels_db": self._capture.status()["levels_db"],
             "reduction_db": round(float(cleaner.reduction_db), 1),
             "background": self._backgrounds.kind,
+            "places": cleaner.places,
+            "sounding": cleaner.sounding,
         }
         if self._loop.pipeline.muted:
             return dict.fromkeys(readings) | {"voice": False, "levels_db": [None, None]}
@@ -126,11 +129,10 @@ class Reporter:
 
     def _due(self) -> bool:
         """Whether to publish now. If so, the present fields count as published."""
-        now, background = time.monotonic(), self._backgrounds.kind
-        blank = (
-            self._loop.pipeline.muted or None in self._capture.status()["levels_db"]
-        )  # just after an unmute
-        fields = self._health.summary(), self._control_fields(), blank
+        now, muted, cleaner = time.monotonic(), self._loop.pipeline.muted, self._loop.pipeline.cleaner
+        background = None if muted else (self._backgrounds.kind, cleaner.sounding)
+        blank = muted or None in self._capture.status()["levels_db"]  # as just after an unmute
+        fields = self._health.summary(), self._control_fields(), blank, cleaner.places
         interval_s = STATUS_S if background == self._published_background else BACKGROUND_S
         if fields == self._published and now < self._published_at + interval_s:
             return False

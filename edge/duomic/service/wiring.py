@@ -1,5 +1,6 @@
 """Making the daemon's parts from its settings. An optional part is imported only if it is switched on."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -41,8 +42,13 @@ def recogniser(
 
 
 def cleaner(settings: Settings, board: Board | None = None) -> Cleaner:
-    spacing = (board or boards()["generic"]).spacing
-    return Cleaner(post_filter=settings.cleaner.post_filter, model=settings.cleaner.model, spacing=spacing)
+    room = settings.device.room_file
+    return Cleaner(
+        post_filter=settings.cleaner.post_filter,
+        model=settings.cleaner.model,
+        spacing=(board or boards()["generic"]).spacing,
+        room=room if os.access(room, os.F_OK) else None,  # the state folder may be unreadable
+    )
 
 
 def pipeline(settings: Settings, capture: Capture, recogniser: "ThreadedRecogniser | None") -> Pipeline:

@@ -54,11 +54,13 @@ class Cutter:
     """Emits clips of at most `seconds` while audio is wanted, starting `PRE_ROLL_S` before it was.
 
     `emit(clip, age_s)` is also told how long ago the clip's first sample was captured.
+    With `split_s`, a new talker starts a new clip, up to that long ago: a full clip waits as long for one.
     """
 
-    def __init__(self, seconds: float, emit: Callable[[Clip, float], None]) -> None:
+    def __init__(self, seconds: float, emit: Callable[[Clip, float], None], split_s: float = 0) -> None:
         self._size = round(seconds * RATE) * WIDTH
         self._pre_roll = round(PRE_ROLL_S * RATE) * WIDTH
+        self._reserve = round(split_s * RATE) * WIDTH
         self._emit = emit
         self._held = bytearray()
         self._open = False
@@ -74,8 +76,10 @@ class Cutter:
         self._end_sample, self._end_s, self._open = chunk.end_sample, chunk.end_s, wanted
         if not wanted:
             del self._held[: -self._pre_roll]
-        while wanted and len(self._held) >= self._size:
-            self._cut()
+        elif self._reserve and chunk.new_talker_samples:
+            self._cut_all_but(chunk.new_talker_samples * WIDTH)
+        while wanted and len(self._held) >= self._size + self._reserve:
+            self._cut(self._size)
 
     def notify(self, event: Event) -> None:
         if isinstance(event, Interrupted):
@@ -83,15 +87,19 @@ class Cutter:
 
     def _flush(self, *, discard: bool = False) -> None:
         """Emit the rest of what was wanted, and forget the pre-roll."""
-        if self._open and self._held and not discard:
-            self._cut()
+        if self._open and not discard:
+            self._cut_all_but(0)
         self._held.clear()
         self._open = False
 
-    def _cut(self) -> None:
+    def _cut_all_but(self, kept_bytes: int) -> None:
+        while len(self._held) > kept_bytes:
+            self._cut(min(len(self._held) - kept_bytes, self._size))
+
+    def _cut(self, size: int) -> None:
         samples = len(self._held) // WIDTH
-        pcm = bytes(self._held[: self._size])
-        del self._held[: self._size]
+        pcm = bytes(self._held[:size])
+        del self._held[:size]
         age_s = time.monotonic() - self._end_s + samples / RATE
         self._emit(Clip(pcm, self._sequence, self._end_sample - samples, time.time() - age_s), age_s)
         self._sequence += 1

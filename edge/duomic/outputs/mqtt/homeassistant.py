@@ -66,6 +66,15 @@ def describe(device: str, name: str, topic: str, intents: Sequence[str]) -> dict
         state = f"{value} | iif('ON', 'OFF')"
         return entity("switch", label, state, command_topic=f"{topic}set/{command}", icon=icon)
 
+    def room_button(label: str, payload: str, icon: str) -> dict[str, Any]:
+        command = {"command_topic": topic + "set/room", "payload_press": payload}
+        return {"platform": "button", "name": label, "icon": icon, **command}
+
+    def room_sensor(label: str, value: str, icon: str) -> dict[str, Any]:
+        """Its state is unknown while muted."""
+        template = f"{{{{ none if value_json.places is none else {value} }}}}"
+        return entity("sensor", label, None, value_template=template, icon=icon)
+
     def gauge(label: str, value: str, unit: str, source: str = "status") -> dict[str, Any]:
         more = {"unit_of_measurement": unit, "state_class": "measurement", **diagnostic, **disabled}
         return entity("sensor", label, value, source, **more)
@@ -97,6 +106,13 @@ def describe(device: str, name: str, topic: str, intents: Sequence[str]) -> dict
             **diagnostic,
         ),
         "background": entity("sensor", "Background", "background", icon="mdi:waveform"),
+        "places": room_sensor(
+            "Known places", "(value_json.places | join(', '))[:255] or 'nothing'", "mdi:map-marker-multiple"
+        ),
+        "sounding": room_sensor("Sounding", "value_json.sounding or 'nothing'", "mdi:map-marker-radius"),
+        "this_is_the_tv": room_button("This is the TV", "tv", "mdi:television-speaker"),
+        "forget_the_room": room_button("Forget the room", "forget", "mdi:map-marker-off")
+        | {"entity_category": "config"},
         "button": entity(
             "event", "Button", None, "button", device_class="button", event_types=["press", "long_press"]
         ),

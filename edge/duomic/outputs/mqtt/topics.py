@@ -21,6 +21,7 @@ from duomic.outputs.mqtt.connection import Connection
 
 FRAME_S = 0.256
 UTTERANCE_S = 30.0
+NEW_TALKER_S = 1.5  # the longest that the pipeline takes to report one
 
 
 class TopicsOutput(Output):
@@ -29,11 +30,13 @@ class TopicsOutput(Output):
         self._mode, utterances = connection.broker.audio, connection.broker.utterances
         self._sends_utterances = self._mode != "off" if utterances is None else utterances
         self._frames = Cutter(FRAME_S, self._send_frame)
-        self._utterances = Cutter(UTTERANCE_S, self._send_utterance)
+        self._utterances = Cutter(UTTERANCE_S, self._send_utterance, split_s=NEW_TALKER_S)
         self._present = False
+        self._newest_s = 0.0  # when the newest chunk was captured
         connection.announcers += [self._send_presence, controls.request_status]
 
     def write(self, chunk: Chunk) -> None:
+        self._newest_s = chunk.end_s
         if self._mode != "off":
             self._frames.write(chunk, chunk.present or self._mode == "continuous")
         if self._sends_utterances:
@@ -80,6 +83,6 @@ class TopicsOutput(Output):
     def _send_frame(self, clip: Clip, age_s: float) -> None:
         self._connection.publish_timely(self._prefix + "voice", clip.to_wav(), age_s, clip.seconds)
 
-    def _send_utterance(self, clip: Clip, age_s: float) -> None:
-        age_s -= clip.seconds  # it is due when it ends
+    def _send_utterance(self, clip: Clip, _age_s: float) -> None:
+        age_s = time.monotonic() - self._newest_s  # it is due when its end is known
         self._connection.publish_timely(self._prefix + "utterance", clip.to_wav(), age_s, clip.seconds)
