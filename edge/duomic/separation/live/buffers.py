@@ -127,6 +127,7 @@ _SCALARS = [
     ("equalised", "f4"),  # the part of it that `gains` removes
     ("balance_hops", "i4"),  # that `imbalance` has seen
     ("restart_hops", "i4"),  # until the history holds nothing from before a change of microphones
+    ("one_dead", "i4"),  # sound has reached only one microphone since it last reached both
     ("static_hops", "i4"),  # for which a crackling microphone is still left out
     ("dry_share", "f4"),  # of the microphone that is left in the output
     ("comfort_share", "f4"),  # of the removed power, which is put back as comfort noise

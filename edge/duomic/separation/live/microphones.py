@@ -40,15 +40,16 @@ def _coherent(first: f32, second: f32, difference: f32) -> np.bool_:
 
 @inlined
 def _has_static(s: State, louder: tuple[f32, f32, f32], quieter: f32, coherent: np.bool_) -> np.bool_ | bool:
-    """Electrical noise is white and on one channel only. Loud coloured sound shows the other to be dead."""
+    """Electrical noise is white and on one channel only. So is a fricative, if the other channel is dead."""
     energy, lag1, lag2 = louder
     white = (lag1 / energy) ** 2 + (lag2 / energy) ** 2 < f32(_WHITE)
-    if not white and quieter < f32(DEAD) * energy:
-        s.static_hops = 0
-    audible = energy > max(
-        f32(_AUDIBLE), f32(0.02) * min(s.mean_power[POWER.first], s.mean_power[POWER.second])
-    )
-    return white and audible and not coherent and f32(2 * TINY) < quieter < energy / f32(_STATIC)
+    usual = min(s.mean_power[POWER.first], s.mean_power[POWER.second])
+    alone = not coherent and energy > max(f32(_AUDIBLE), f32(0.02) * usual, f32(_STATIC) * quieter)
+    if coherent:
+        s.one_dead = 0
+    elif alone and not white and quieter < f32(_WEAK) * energy:
+        s.one_dead, s.static_hops = 1, 0
+    return alone and white and not s.one_dead and quieter > f32(2 * TINY)
 
 
 @inlined
