@@ -3,16 +3,19 @@
 The folder holds `speech/` (or `talk/`), `music/` and `noise/`, with sound files at any depth.
 """
 
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pyroomacoustics
 from scipy.signal import fftconvolve
 
 from duomic import RATE
 from duomic.storage import audio
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from rigs import shoebox
 
 
 @dataclass(frozen=True)
@@ -46,29 +49,22 @@ def room(corpus, kinds, microphones=2, *, seed=0, seconds=10, noise_db=-40, diff
     """
     rng, length = np.random.default_rng(seed), int(seconds * RATE)
     size, t60 = rng.uniform([5, 4.5, 2.4], [7, 6, 3]), rng.uniform(0.15, 0.35)
-    absorption, order = pyroomacoustics.inverse_sabine(t60, size)
-    box = pyroomacoustics.ShoeBox(
-        size, RATE, materials=pyroomacoustics.Material(absorption), max_order=min(order, 24)
-    )
     centre = np.r_[size[:2] / 2 + rng.uniform(-0.3, 0.3, 2), 1.1]
 
     def ring(angles, radius, height=0.0):
         return centre + np.c_[radius * np.cos(angles), radius * np.sin(angles), height + 0 * angles]
 
-    box.add_microphone_array(
-        ring(np.arange(microphones) * 2 * np.pi / microphones, 0.025 / np.sin(np.pi / microphones)).T
-    )
+    array = ring(np.arange(microphones) * 2 * np.pi / microphones, 0.025 / np.sin(np.pi / microphones))
     count = len(kinds)
     spread = (
         np.linspace(0.2, 0.8, count) * np.pi if microphones == 2 else np.arange(count) * 2 * np.pi / count
     )
     places = ring(rng.permutation(spread) + rng.uniform(-0.4, 0.4, count), rng.uniform(0.4, 1.9, count), 0.2)
-    for place in [*places, *ring(np.arange(12 * diffuse) * np.pi / 6, 1.9, 0.8)]:
-        box.add_source(place)
-    box.compute_rir()
+    places = [*places, *ring(np.arange(12 * diffuse) * np.pi / 6, 1.9, 0.8)]
+    responses = shoebox.responses(size, t60, array, places, max_order=24)
 
     def heard(sound, source):
-        return np.stack([fftconvolve(sound, row[source])[:length] for row in box.rir], axis=1)
+        return np.stack([fftconvolve(sound, row[source])[:length] for row in responses], axis=1)
 
     first = rng.random()
     dry = [excerpt(corpus, kind, (first + i / count) % 1, length, rng) for i, kind in enumerate(kinds)]

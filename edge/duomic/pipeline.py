@@ -6,7 +6,7 @@ import numpy as np
 
 from duomic import RATE
 from duomic.kernels.jit import f32, kernel
-from duomic.recognition.endpointing import Endpointer
+from duomic.recognition.utterances import UtteranceTracker
 
 if TYPE_CHECKING:
     from duomic.echo.canceller import EchoCanceller
@@ -57,7 +57,7 @@ class Pipeline:
         self.delay = cleaner.delay + (echo.delay if echo else 0)  # samples
         self.muted = False
         self._silence = 0  # samples left
-        self._endpointer = Endpointer()
+        self._utterances = UtteranceTracker()
 
     def warm_up(self) -> None:
         """Compile or load the kernels that the stages have not loaded already."""
@@ -68,7 +68,7 @@ class Pipeline:
 
     def mute(self, muted: bool) -> None:
         if muted:
-            self._silence, self._endpointer = UNMUTE_SAMPLES, Endpointer()
+            self._silence, self._utterances = UNMUTE_SAMPLES, UtteranceTracker()
             if self.recogniser:
                 self.recogniser.reset()
         self.muted = muted
@@ -92,7 +92,7 @@ class Pipeline:
             return Heard(zeros, bytes(2 * len(voice)), zeros, False, True, [])
 
         wake = self.wake.process(near, voice, near_end=near_end) if self.wake else None
-        present, new_talker = self._endpointer.update(
+        present, new_talker = self._utterances.update(
             len(voice),
             voice=near_end and self.cleaner.voice_present,
             woke=wake is not None,

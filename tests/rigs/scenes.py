@@ -6,12 +6,12 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-import pyroomacoustics
 from scipy.signal import fftconvolve, lfilter
 
 from duomic import RATE
 from duomic.storage import audio
 from duomic.tools.scores import si_sdr as si_sdr
+from rigs import shoebox
 
 VOICES = Path(__file__).with_name("voices")
 SPACING = 0.058  # m between neighbouring microphones
@@ -60,21 +60,16 @@ def responses(sources, seed=0, microphones=2, t60=0.25):
     """Impulse responses [microphone][source] of a living room, with the sources spread around the array."""
     rng = np.random.default_rng(seed)
     size = rng.uniform([4.5, 4, 2.4], [6, 5, 2.8])
-    absorption, order = pyroomacoustics.inverse_sabine(t60, size)
-    room = pyroomacoustics.ShoeBox(
-        size, RATE, materials=pyroomacoustics.Material(absorption), max_order=order
-    )
     centre = np.r_[size[:2] / 2 + rng.uniform(-0.3, 0.3, 2), 1.0]
     around = 2 * np.pi * np.arange(microphones) / microphones + np.pi
     radius = SPACING / 2 / np.sin(np.pi / microphones)
-    room.add_microphone_array(
-        centre[:, None] + radius * np.array([np.cos(around), np.sin(around), 0 * around])
-    )
+    array = centre + radius * np.c_[np.cos(around), np.sin(around), 0 * around]
     angles = np.linspace(40, 130, sources) if microphones == 2 else 20 + 360 * np.arange(sources) / sources
-    for angle in np.radians(angles + rng.uniform(-15, 15, sources)):
-        room.add_source(centre + rng.uniform(0.8, 1.5) * np.array([np.cos(angle), np.sin(angle), 0.2]))
-    room.compute_rir()
-    return room.rir
+    places = [
+        centre + rng.uniform(0.8, 1.5) * np.array([np.cos(angle), np.sin(angle), 0.2])
+        for angle in np.radians(angles + rng.uniform(-15, 15, sources))
+    ]
+    return shoebox.responses(size, t60, array, places)
 
 
 def images(dry, seed=0, microphones=2, t60=0.25):

@@ -11,7 +11,7 @@ _ONGOING = 3 * RATE  # a talker who starts over a sound this old takes the floor
 _COMPETING_LAG = 4 * RATE // 5  # the most by which the cleaner reports that late
 
 
-class Endpointer:
+class UtteranceTracker:
     def __init__(self) -> None:
         self._length = self._hangover = 0  # of the present utterance; what is left of its hangover
         self._competing = False
