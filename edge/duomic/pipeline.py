@@ -20,6 +20,8 @@ UNMUTE_SAMPLES = 2048  # dropped after an unmute: the longest capture block, whi
 class Recogniser(Protocol):
     def process(self, voice: np.ndarray, background: np.ndarray) -> "list[Intent]": ...
 
+    def wake(self, phrase: str) -> None: ...
+
     def reset(self) -> None: ...
 
 
@@ -99,4 +101,6 @@ class Pipeline:
             competing=self.cleaner.talker_in_background,
         )
         intents = self.recogniser.process(voice, background) if self.recogniser else []
+        if wake and self.wake and self.recogniser:
+            self.recogniser.wake(self.wake.phrase)
         return Heard(voice, _quantise(voice).tobytes(), background, present, False, intents, wake, new_talker)

@@ -9,6 +9,8 @@ from duomic.recognition.spotter import Spotter
 from duomic.recognition.spotting import acoustic_model
 from duomic.storage import audio
 from rigs import scenes
+from rigs.alsa import Card
+from rigs.daemon import settings
 from rigs.speech import say, timeline
 
 COMMANDS = """wake = "computer"
@@ -160,3 +162,17 @@ def test_enrolment_refuses_recordings_that_cannot_work(tmp_path, cli):
 def test_a_phrase_is_never_a_path(tmp_path, cli):
     assert cli("enroll", "a/b\\c", takes(tmp_path / "takes", "Licht aus"))[0] == 0
     assert [path.parent.name for path in tmp_path.rglob("*.npz")] == ["enrolled"]
+
+
+def test_enrolment_prompts_and_records_from_the_microphone(tmp_path, monkeypatch, cli):
+    x = timeline(0.3, say("Licht an", "de"), 2)
+    card = Card(tmp_path, np.c_[x, x][:4000], paced=False).plug_in(monkeypatch)
+    (tmp_path / "duomic.toml").write_text(settings())
+    arguments = "enroll", "Licht an", "--config", "duomic.toml", "--seconds"
+    status, out, errors = cli(*arguments, 0.2)
+    assert (status, out.count("(take 1 of 5)")) == (1, 4)
+    assert "take 1 holds no speech" in errors
+    card.play(np.c_[x, x])
+    status, out, errors = cli(*arguments, len(x) / RATE)
+    assert status == 0, errors
+    assert "Say 'Licht an' now, once (take 5 of 5)\nenrolled 'licht an' from 5" in out

@@ -173,15 +173,15 @@ def test_a_miss_says_why(spotter):
     assert reasons(timeline(1, say("turn on the kitchen lights"), 1)) == [("no wake word", False)]
     assert reasons(timeline(1, say("Marvin"), 5)) == [("no command", True)]
     assert reasons(scenes.clip("tv")[: 8 * RATE]) == []
-    spotter.wake()
+    spotter.wake("Marvin")
     assert reasons(np.tile(say("and so on and on"), 12)) == [("too long", True)]
-    spotter.wake()
+    spotter.wake("Marvin")
     assert reasons(timeline(0.5, say("what is this"), 1) * 3e-3) == [("too quiet", True)]
 
 
 def test_a_detectors_wake_is_trusted_even_over_other_speech(spotter):
     spotter.listen(np.tile(say("and so on and on"), 3))
-    spotter.wake()
+    spotter.wake("Marvin")
     assert [intent.name for intent in spotter.process(timeline(0.4, say(FORTY), 1))] == ["Level"]
 
 

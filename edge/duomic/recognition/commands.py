@@ -2,16 +2,17 @@
 
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from duomic.errors import DuomicError
 from duomic.recognition import model as models
 from duomic.recognition import phrases, sentence_files
-from duomic.recognition.grammar import Arc, Grammar, meaning
+from duomic.recognition.grammar import Arc, Grammar, meaning, tokens
 from duomic.recognition.templates import Phrase, Templates, as_text
 from duomic.recognition.typed import spelling, weights
+from duomic.recognition.wake import words as wake_words
 from duomic.storage.files import read_text
 
 METHODS = ("network", "hybrid", "fragments", "combination", "soft", "hard", "plain")
@@ -80,6 +81,7 @@ class Commands:
     enrolled: phrases.Phrases  # those that the grammar uses
     intents: tuple[str, ...] = ()
     threshold: float = THRESHOLD
+    wake: tuple[str, ...] = ()  # its phrases
     strict: bool = False  # a commands file with no wake word, which must reject all the talk in a room
     files: tuple[Path, ...] = ()  # that it was read from
     warnings: tuple[str, ...] = ()
@@ -90,14 +92,32 @@ class Commands:
         return {*self.model.lexicon, *self.enrolled}
 
     @property
-    def typed_words(self) -> list[str]:
-        """What it does not."""
+    def detector_word(self) -> str | None:
+        """The first wake phrase that the `[wake]` detector knows and `model` does not, if it is installed."""
         vocabulary = self.vocabulary
-        return [word for word in self.grammar.words if word not in vocabulary]
+        unknown = (
+            text for text in self.wake if text not in vocabulary and not vocabulary >= set(text.split())
+        )
+        return next(filter(None, map(wake_words.built_in, unknown)), None) if wake_words.available() else None
 
     @property
-    def uses_typed_model(self) -> bool:
-        return bool(self.typed_words)
+    def typed_words(self) -> list[str]:
+        """What neither `model` nor the detector hears."""
+        vocabulary, grammar, detected = self.vocabulary, self.grammar, self.detector_word
+        words = grammar.words
+        if detected:
+            others = (
+                word for text in self.wake if wake_words.built_in(text) != detected for word in tokens(text)
+            )
+            words = [*set(others).intersection(words), *grammar.part(grammar.start, grammar.end).words]
+        return [word for word in words if word not in vocabulary]
+
+    def wakes_on(self, phrase: str) -> bool:
+        """Whether a detector's word is one of the wake phrases."""
+        return any(
+            spelling.letters(wake_words.built_in(text) or text) == spelling.letters(phrase)
+            for text in self.wake
+        )
 
 
 def listed(words: list[str]) -> str:
@@ -123,14 +143,17 @@ def load_commands(path: Path) -> Commands:
         return _commands({"sentences": path.name}, path)
     text = read_text(path)
     try:
-        return _commands(_toml(text), path)
-    except (DuomicError, RecursionError) as error:
+        return parse_commands(text, path)
+    except DuomicError as error:
         raise DuomicError(f"{path}: {error}") from error
 
 
-def _toml(text: str) -> dict[str, Any]:
+def parse_commands(text: str, path: Path) -> Commands:
+    """Check the text of a commands file that is, or will be, at `path`."""
     try:
-        return tomllib.loads(text)
+        return _commands(tomllib.loads(text), path)
+    except RecursionError as error:
+        raise DuomicError("it is nested too deeply") from error
     except tomllib.TOMLDecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
         line = (
@@ -157,9 +180,8 @@ def _commands(table: dict[str, Any], path: Path) -> Commands:
             f"model {name} has no network, which live commands need: train it with --talk and --noise"
         )
 
-    templates = Templates(
-        wake=" | ".join(_texts(table["wake"], "wake")) if table.get("wake", "") != "" else ""
-    )
+    wake = _texts(table["wake"], "wake") if table.get("wake", "") != "" else []
+    templates = Templates(wake=" | ".join(wake))
     for intent, texts in _section(table, "intents").items():
         templates.phrases += [Phrase(intent, text) for text in _texts(texts, intent)]
     for slot, values in _section(table, "slots").items():
@@ -183,9 +205,9 @@ def _commands(table: dict[str, Any], path: Path) -> Commands:
     warnings += [
         f"{intent} is left out: a wildcard cannot be heard" for intent in intents if intent not in kept
     ]
-    strict = not templates.wake
+    commands = Commands(model, grammar, enrolled, intents, threshold, strict=not wake, files=(path, *files))
     return _checked(
-        Commands(model, grammar, enrolled, intents, threshold, strict, (path, *files), tuple(warnings))
+        replace(commands, wake=tuple(" ".join(tokens(text)) for text in wake), warnings=tuple(warnings))
     )
 
 

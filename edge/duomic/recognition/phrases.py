@@ -14,7 +14,6 @@ from duomic.storage import modelfile
 from duomic.storage.modelfile import ModelFile
 
 FOLDER = "enrolled"
-TAKES = (3, 20)  # recordings of a phrase, least and most
 FRAMES = (10, 500)  # in a take
 
 Phrases = dict[str, list[np.ndarray]]  # words -> the ratemap of each take
@@ -23,6 +22,11 @@ Phrases = dict[str, list[np.ndarray]]  # words -> the ratemap of each take
 def folder(beside: Path | None = None) -> Path:
     """Where phrases for one commands or grammar file are kept, or those for all."""
     return (beside.parent if beside else user_directory()) / FOLDER
+
+
+def check_count(takes: int) -> None:
+    if not 3 <= takes <= 20:
+        raise DuomicError(f"give 3 to 20 recordings, not {takes}; five is a good number")
 
 
 def path_for(words: str, into: Path) -> Path:

@@ -8,7 +8,7 @@ from duomic import RATE
 from duomic.kernels.jit import f32
 from duomic.recognition.commands import Commands, Intent, Miss, Reason, Word
 from duomic.recognition.endpointer import FRAME_SAMPLES, Endpointer
-from duomic.recognition.grammar import Arc, meaning
+from duomic.recognition.grammar import Arc, meaning, tokens
 from duomic.recognition.spotting.keywords import KeywordSpotter
 from duomic.recognition.typed.matcher import Match, Matcher
 
@@ -18,6 +18,7 @@ _MIN_SPEECH = 8
 _MAX_UTTERANCE = 450
 _LEAD, _TAIL = 10, 10  # heard before and after the speech
 _OPENING = 65  # of an utterance are searched for a typed wake phrase
+_WAKE_PHRASE = 35  # its usual length
 _MAX_WAKE = 55  # a shorter utterance that opens with it, and is no command, is that phrase alone
 _WAKE_LAG = 15  # speech that ends this soon after a wake is still the wake phrase
 _WAKE_WAIT = 175  # for the request to begin
@@ -35,7 +36,7 @@ class RequestListener:
 
     def __init__(self, commands: Commands) -> None:
         self._grammar, self._threshold, self._strict = commands.grammar, commands.threshold, commands.strict
-        self._matcher = Matcher(self._grammar) if commands.uses_typed_model else None
+        self._matcher = Matcher(self._grammar) if commands.typed_words else None
         wake = self._grammar.part(0, self._grammar.start, commands.vocabulary)
         own = self._grammar.part(self._grammar.start, self._grammar.end, commands.vocabulary)
         self._wakes = KeywordSpotter(replace(commands, grammar=wake)) if wake.arcs else None
@@ -59,14 +60,15 @@ class RequestListener:
         if self._wakes:
             self._wakes.reset()
 
-    def wake(self, words: tuple[Word, ...] = ()) -> None:
+    def wake(self, phrase: str) -> None:
         """The wake phrase has just ended."""
         if self._first is not None and self._now - self._first > _OPENING + _WAKE_LAG:
             self._first = self._now - _WAKE_LAG // 3 + _LEAD  # it came over other speech, which is dropped
         elif self._first is not None and self._last <= self._now - _PAUSE:
             self._first = None
         self._woke, self._ignored, self._result = self._now, False, None
-        self._wake_words = words or self._wake_words
+        said = [Arc(0, 0, word) for word in tokens(phrase)]
+        self._wake_words = _timed(said, max(self._now - _WAKE_PHRASE, 0), self._now)
 
     def listen(self, voice: np.ndarray, background: np.ndarray | None = None) -> list[Result]:
         both = np.array([voice, np.zeros_like(voice) if background is None else background], f32)
@@ -79,7 +81,7 @@ class RequestListener:
             self._now += 1
             for wake in self._wakes.listen(*frame) if self._wakes else ():
                 if isinstance(wake, Intent):
-                    self.wake(wake.words)
+                    self.wake(wake.text)
             if result := self._step(self._endpointer.is_speech(*energies)):
                 found.append(result)
         return found
@@ -135,7 +137,10 @@ class RequestListener:
             match = self._matcher.opening(self._audio(first - _LEAD, self._last + _TAIL)[0])
         self._ignored = match is None
         if match and match.arcs:
-            self._woke, self._wake_words = first, _timed(match.arcs, first, min(self._last, first + 35))
+            self._woke, self._wake_words = (
+                first,
+                _timed(match.arcs, first, min(self._last, first + _WAKE_PHRASE)),
+            )
 
     def _recognise(self, first: int) -> None:
         """Set the result and its hold, or close an utterance that was only the wake phrase."""

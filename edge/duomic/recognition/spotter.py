@@ -14,7 +14,8 @@ class Spotter:
     """
 
     def __init__(self, commands: Commands) -> None:
-        self._engine = RequestListener(commands) if commands.typed_words else KeywordSpotter(commands)
+        self._commands, keywords_only = commands, commands.vocabulary >= set(commands.grammar.words)
+        self._engine = KeywordSpotter(commands) if keywords_only else RequestListener(commands)
 
     def listen(self, voice: np.ndarray, background: np.ndarray | None = None) -> list[Intent | Miss]:
         """Take (n,) samples at 16 kHz and, if there is one, the cleaner's background for the same time."""
@@ -32,10 +33,10 @@ class Spotter:
         """`finish`, without the misses."""
         return [each for each in self.finish() if isinstance(each, Intent)]
 
-    def wake(self) -> None:
-        """A wake word detector has fired at the end of the sound given so far."""
-        if isinstance(self._engine, RequestListener):
-            self._engine.wake()
+    def wake(self, phrase: str) -> None:
+        """A wake word detector has just heard `phrase`, which counts only if it is a wake phrase here."""
+        if isinstance(self._engine, RequestListener) and self._commands.wakes_on(phrase):
+            self._engine.wake(phrase)
 
     def reset(self) -> None:
         """Forget everything heard."""

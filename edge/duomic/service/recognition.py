@@ -13,8 +13,8 @@ import numpy as np
 from duomic import RATE
 
 if TYPE_CHECKING:
+    from duomic.pipeline import Recogniser
     from duomic.recognition.commands import Intent
-    from duomic.recognition.spotter import Spotter
 
 MAX_BACKLOG = 5 * RATE  # samples. An intent later than this would surprise whoever spoke
 SHOWN_S = 10.0
@@ -28,9 +28,9 @@ class ThreadedRecogniser:
     `on_found` is called from the thread, so that the owner can `collect` them before the next block.
     """
 
-    def __init__(self, recogniser: "Spotter", on_found: "Callable[[ThreadedRecogniser], None]") -> None:
+    def __init__(self, recogniser: "Recogniser", on_found: "Callable[[ThreadedRecogniser], None]") -> None:
         self._recogniser, self._on_found = recogniser, on_found
-        self._blocks: SimpleQueue[tuple[int, _Block | None] | None] = SimpleQueue()  # no block: a wake
+        self._blocks: SimpleQueue[tuple[int, _Block | str] | None] = SimpleQueue()  # text: a wake phrase
         self._found: deque[tuple[int, Intent]] = deque()
         self._epoch = 0  # rises at each reset: work from an earlier one is thrown away
         self._given = self._taken = 0  # samples, each counted by one thread
@@ -54,8 +54,8 @@ class ThreadedRecogniser:
         found = [self._found.popleft() for _ in range(len(self._found))]
         return [intent for epoch, intent in found if epoch == self._epoch]
 
-    def wake(self) -> None:
-        self._blocks.put((self._epoch, None))
+    def wake(self, phrase: str) -> None:
+        self._blocks.put((self._epoch, phrase))
 
     def reset(self) -> None:
         self._epoch += 1
@@ -75,8 +75,8 @@ class ThreadedRecogniser:
                     if epoch != current:
                         self._recogniser.reset()
                         current = epoch
-                    if block is None:
-                        self._recogniser.wake()
+                    if isinstance(block, str):
+                        self._recogniser.wake(block)
                     elif intents := self._recogniser.process(*block):
                         self._found.extend([(epoch, intent) for intent in intents])
                         self._on_found(self)
@@ -85,4 +85,4 @@ class ThreadedRecogniser:
                     logging.getLogger("duomic").exception("recognition failed")
                 self._report(f"recognition failed ({error!r}): please report this")
                 current = -1
-            self._taken += len(block[0]) if block else 0
+            self._taken += 0 if isinstance(block, str) else len(block[0])

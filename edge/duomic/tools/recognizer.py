@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -13,6 +13,7 @@ from scipy.ndimage import maximum_filter1d
 from duomic import RATE
 from duomic.dsp import samples
 from duomic.errors import DuomicError
+from duomic.pipeline import Heard, Pipeline
 from duomic.recognition import ratemap, search
 from duomic.recognition.barker import viterbi_training
 from duomic.recognition.commands import (
@@ -29,10 +30,12 @@ from duomic.recognition.methods import Decoder, Scene
 from duomic.recognition.model import HOP, PAUSE
 from duomic.recognition.spotter import Spotter
 from duomic.recognition.spotting.scorer import word_posterior
+from duomic.recognition.wake.detector import WakeDetector
+from duomic.recognition.wake.listener import WakeListener
+from duomic.separation.layout import BLOCK
+from duomic.separation.live.cleaner import Cleaner
 from duomic.storage import audio
-
-if TYPE_CHECKING:
-    from duomic.separation.live.cleaner import Cleaner
+from duomic.tools.replay import replay
 
 MAX_UTTERANCE_SAMPLES = 15 * RATE
 _MIN_SAMPLES = RATE // 10
@@ -100,7 +103,9 @@ class Recognizer:
             raise DuomicError(f"model {commands} has no network: choose another method")
         if self.method != "network" and self._commands.enrolled:
             raise DuomicError("enrolled phrases work only with the method 'network'")
-        if self.method != "network" and (typed := self._commands.typed_words):
+        if self.method != "network" and (
+            typed := [word for word in self._commands.grammar.words if word not in model.lexicon]
+        ):
             raise DuomicError(
                 f"typed words, such as {listed(typed[:3])}, work only with the method 'network'"
             )
@@ -108,6 +113,7 @@ class Recognizer:
         if background and self.method != "combination":
             raise DuomicError("only the method 'combination' uses a recording of the background")
         self._spotter: Spotter | None = None
+        self._wakes: dict[int, str] = {}
         self._spots = self.method == "network" and model.rejects
         if not self._spots:
             noise = (
@@ -142,13 +148,34 @@ class Recognizer:
             return self._run(recording.blocks(RATE), recording.channels)
 
     @cached_property
-    def _cleaner(self) -> "Cleaner":
-        from duomic.separation.live.cleaner import Cleaner
-
+    def _cleaner(self) -> Cleaner:
         return Cleaner()
 
+    def _blocks(self, sound: Iterable[np.ndarray], channels: int) -> Iterator[Block]:
+        """The pipeline's outputs. Each wake is added to `_wakes`, with the number of its block."""
+        word, self._wakes = self._commands.detector_word, {}
+        if word:  # the pipeline's own blocks, so that wakes fall at their ends
+            sound = (part for x in sound for part in np.split(x, range(BLOCK, len(x), BLOCK)))
+        if channels == 1:
+            detector = WakeDetector(word) if word else None
+            for number, x in enumerate(sound):
+                if detector and detector.process(x[:, 0]) > detector.threshold:
+                    self._wakes[number], detector = detector.phrase, WakeDetector(detector.name)
+                yield x[:, 0], None
+            return
+        self._cleaner.reset()
+        listener = WakeListener(word, self._cleaner) if word else None
+        microphones = (np.ascontiguousarray(x[:, :2]) for x in sound)
+        heard: list[Heard] = []
+        outputs = replay(Pipeline(self._cleaner, wake=listener), microphones, observe=heard.append)
+        for number, both in enumerate(outputs):
+            if listener and any(each.wake for each in heard):
+                self._wakes[number] = listener.phrase
+            heard.clear()
+            yield both[:, 0], both[:, 1]
+
     def _run(self, sound: Iterable[np.ndarray], channels: int) -> Recognition:
-        blocks = _separated(self._cleaner, sound) if channels > 1 else ((x[:, 0], None) for x in sound)
+        blocks = self._blocks(sound, channels)
         first: list[Block] = []
         length = 0
         for block in blocks:
@@ -172,7 +199,12 @@ class Recognizer:
     def _spot(self, blocks: Iterable[Block]) -> Sequence[Intent | Miss]:
         spotter = self._spotter = self._spotter or Spotter(self._commands)
         try:
-            return [each for block in blocks for each in spotter.listen(*block)] + spotter.finish()
+            found = []
+            for number, block in enumerate(blocks):
+                found += spotter.listen(*block)
+                if phrase := self._wakes.pop(number, None):
+                    spotter.wake(phrase)
+            return found + spotter.finish()
         except BaseException:  # a damaged file must not reach into the next
             spotter.reset()
             raise
@@ -210,16 +242,6 @@ def recognize(
     """Recognise one array or file. See `Recognizer`."""
     recognizer = Recognizer(commands, grammar=grammar, method=method, background=background)
     return recognizer.recognize_file(x) if isinstance(x, str | Path) else recognizer.recognize(x, rate)
-
-
-def _separated(cleaner: "Cleaner", sound: Iterable[np.ndarray]) -> Iterator[Block]:
-    """The live cleaner's two outputs, with its delay taken out."""
-    cleaner.reset()
-    skip = cleaner.delay
-    for block in chain(sound, [np.zeros((cleaner.delay, 2), np.float32)]):
-        voice, background = cleaner.split(np.ascontiguousarray(block[:, :2]))
-        yield voice[skip:], background[skip:]
-        skip = max(skip - len(block), 0)
 
 
 def _joined(blocks: list[Block]) -> Block:

@@ -1,20 +1,47 @@
 """A phrase's HMM from a few recordings: each state is a mean of the network's phonetic embeddings."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from duomic import RATE
 from duomic.errors import DuomicError
-from duomic.recognition import ratemap, search
+from duomic.recognition import grammar, phrases, ratemap, search
 from duomic.recognition.barker import viterbi_training
-from duomic.recognition.model import EMBEDDING, PAUSE, CommandModel, allocate_states
+from duomic.recognition.model import EMBEDDING, PAUSE, CommandModel, allocate_states, load
 from duomic.recognition.phrases import FRAMES
 from duomic.recognition.spotting import acoustic_model
 
 _MARGIN_FRAMES = 30  # kept on each side of the speech
 _STEPS_PER_STATE = 2
 _OUTLIER_COSINE = 0.5
+
+
+def plain_words(phrase: str) -> str:
+    """The phrase as a grammar will hold it."""
+    words = " ".join(grammar.tokens(phrase))
+    if not words or re.search(r"[()\[\]{}|=#]", words) or not words.isprintable():
+        raise DuomicError("the phrase must be plain words, without any of ( ) [ ] { } | = #")
+    return words
+
+
+def enrol(phrase: str, recordings: Mapping[str, np.ndarray], folder: Path) -> tuple[str, list[str]]:
+    """Save a phrase from labelled recordings, (n,) at 16 kHz. Returns its words, and the labels left out."""
+    words, takes = plain_words(phrase), {}
+    phrases.check_count(len(recordings))
+    for label, x in recordings.items():
+        try:
+            takes[label] = take(x)
+        except DuomicError as error:
+            raise DuomicError(f"{label} {error}") from error
+    left_out = [list(takes)[index] for index in outliers(load("home"), list(takes.values()))]
+    if 2 * len(left_out) >= len(takes):
+        raise DuomicError("the recordings do not sound like one phrase: say it the same way, once in each")
+    folder.mkdir(parents=True, exist_ok=True)
+    phrases.save(phrases.path_for(words, folder), words, [takes[key] for key in takes if key not in left_out])
+    return words, left_out
 
 
 def take(x: np.ndarray) -> np.ndarray:
@@ -26,7 +53,7 @@ def take(x: np.ndarray) -> np.ndarray:
     spoken = ratemap.spoken(power)
     if not FRAMES[0] <= spoken.stop - spoken.start <= FRAMES[1] - 2 * _MARGIN_FRAMES:
         seconds = (spoken.stop - spoken.start) / 100
-        raise DuomicError(f"has {seconds:.1f} s of speech: say the phrase once in each file, in 0.1 to 4 s")
+        raise DuomicError(f"has {seconds:.1f} s of speech: say the phrase once, in 0.1 to 4 s")
     return power[max(spoken.start - _MARGIN_FRAMES, 0) : spoken.stop + _MARGIN_FRAMES]
 
 
