@@ -48,14 +48,14 @@ def test_the_numba_cleaner_matches_the_trained_one(recalled, seconds):
 
 def test_the_numba_whole_file_model_matches_the_trained_one():
     from duomic.dsp import stft
-    from duomic.separation.whole_file.neural_model import Rich
+    from duomic.separation.whole_file.neural_model import NeuralModel
     from duomic.training.separation.whole_file_task import WholeFileModel
 
     scene = scenes.scene("music", seconds=60, start=0)
     power = stft.power(stft.spectra(np.stack([scene.mix[:, 0], scene.background[:, 1]], 1) + scene.mix / 10))
     model = restored(WholeFileModel(), "whole-file.npz")
     trained = model(torch.tensor(power[:, :, :2048]).transpose(0, 1)[:, None])[:, 0].transpose(0, 1)
-    ours = Rich().precisions(power, np.ones((2, 2049), np.float32))[:, :, :2048]
+    ours = NeuralModel().precisions(power, np.ones((2, 2049), np.float32))[:, :, :2048]
     assert np.percentile(np.abs(ours / trained.detach().numpy() - 1), 99.9) < 0.01
 
 

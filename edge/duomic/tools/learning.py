@@ -16,7 +16,7 @@ from duomic.separation.live.background_prior import prior_of
 from duomic.separation.live.cleaner import Cleaner
 from duomic.separation.live.room import Place, Room
 from duomic.separation.mixtures import fitting
-from duomic.separation.mixtures.classifier import QUIET
+from duomic.separation.mixtures.classifier import QUIET_POWER
 from duomic.separation.mixtures.directory import Library
 from duomic.separation.mixtures.mixture import Mixture
 from duomic.tools.replay import replay
@@ -84,7 +84,7 @@ def learn(name: str, x: np.ndarray, shipped: Library, seed: int = 0) -> Learnt:
         )
     split = len(x) - min(len(x) // 3, _TRIAL_SAMPLES)
     sound = mono(x)
-    if min(sound[:split].var(), sound[split:].var()) < QUIET:
+    if min(sound[:split].var(), sound[split:].var()) < QUIET_POWER:
         raise DuomicError("the recording is almost silent: keep the sound on from start to end")
     speech = shipped.choose(stft.power(stft.spectra(sound[: 120 * RATE, None])[0])).kind == "speech"
     mixture = place = None

@@ -14,7 +14,7 @@ from duomic.separation.mixtures import directory, fitting
 from duomic.separation.mixtures.classifier import BackgroundClassifier
 from duomic.separation.mixtures.hmm import forward_backward
 from duomic.separation.mixtures.mixture import Mixture
-from duomic.separation.mixtures.posterior import explain
+from duomic.separation.mixtures.posterior import expected_variance
 from duomic.storage import audio, modelfile
 from rigs import scenes
 
@@ -80,7 +80,7 @@ def test_gathering_keeps_a_bounded_even_sample(monkeypatch):
 def test_the_live_kernel_agrees_with_the_whole_file_e_step():
     model, power = directory.library().shipped["noise"], power_of(scenes.noise(1))[:1]
     work, expected = np.empty((2, len(model.shapes)), np.float32), np.empty(stft.BINS, np.float32)
-    fit = explain(power[0], model.precision, model.variance, work, expected)
+    fit = expected_variance(power[0], model.precision, model.variance, work, expected)
     assert fit == pytest.approx(model.fit(power)[0] + 1 + np.log(power).mean(), abs=1e-3)
     assert 0.7 < np.mean(power / expected) < 1.1
 

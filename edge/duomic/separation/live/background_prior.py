@@ -15,11 +15,11 @@ from duomic.separation.layout import BINS
 from duomic.separation.live.buffers import State
 from duomic.separation.live.em import power
 from duomic.separation.mixtures.mixture import Mixture
-from duomic.separation.mixtures.posterior import explain
+from duomic.separation.mixtures.posterior import expected_variance
 
 SLOPE = 0.3  # log odds for each nat beyond MARGIN_NATS
 MARGIN_NATS = 0.5  # over the expected power, at which the odds are even
-_PERFECT = -0.58  # what `explain` returns for a true model of Gaussian noise
+_PERFECT = -0.58  # what `expected_variance` returns for a true model of Gaussian noise
 
 
 class BackgroundPrior(NamedTuple):
@@ -50,7 +50,7 @@ def apply_prior(s: State, prior: BackgroundPrior) -> None:
     observed, expected = prior.rows[0], prior.rows[1]
     for k in range(BINS + 1):
         observed[k] = power(s.spectra[0, k])
-    fit = explain(observed, prior.precision, prior.variance, prior.work, expected)
+    fit = expected_variance(observed, prior.precision, prior.variance, prior.work, expected)
     inflation = exp(f32(_PERFECT) - fit)  # a voice raises the mean level far more than the typical bin's
     for k in range(BINS):
         excess = log(observed[k] * inflation / (expected[k] + f32(1e-30)) + f32(1e-20)) - f32(MARGIN_NATS)

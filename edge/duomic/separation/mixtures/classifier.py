@@ -11,7 +11,7 @@ from duomic.dsp.samples import finite
 from duomic.separation.mixtures import temporal_features
 from duomic.separation.mixtures.directory import KINDS, MARGIN_NATS, library
 
-QUIET = 10 ** (-66 / 10)  # mean square: about a HAT microphone's self-noise
+QUIET_POWER = 10 ** (-66 / 10)  # mean square: about a HAT microphone's self-noise
 FORGETTING = 0.85  # of the scores, at each decision (2 s): the last 12 s or so count
 _DECISION_FRAMES = temporal_features.FRAMES // 2
 _FRAME_BYTES = 4 * stft.SIZE
@@ -53,13 +53,13 @@ class BackgroundClassifier:
                     yield
                 frame = finite(np.frombuffer(self._waiting[:_FRAME_BYTES], np.float32))
                 del self._waiting[:_FRAME_BYTES]
-                loud.append(bool(frame.var() > QUIET))
+                loud.append(bool(frame.var() > QUIET_POWER))
                 active_frames = active_frames + 1 if any(loud) else 0
                 if not active_frames:
                     continue
                 yield
                 power = stft.power(np.fft.rfft(frame * stft.WINDOW))
-                power += np.float32(1e-6 * power.mean() + QUIET * 1e-2 * stft.SIZE)
+                power += np.float32(1e-6 * power.mean() + QUIET_POWER * 1e-2 * stft.SIZE)
                 log_spectra[:-1], log_spectra[-1] = log_spectra[1:], temporal_features.log_spectrum(power)
                 if len(fits) and loud[-1] and active_frames % 2:
                     yield

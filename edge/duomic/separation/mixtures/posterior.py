@@ -9,7 +9,7 @@ EFFECTIVE_BINS = 50.0  # independent bins in a frame, in effect; all 2049 would 
 
 
 @kernel
-def explain(
+def expected_variance(
     power: np.ndarray, precision: np.ndarray, variance: np.ndarray, work: np.ndarray, expected: np.ndarray
 ) -> f32:
     """Fill `expected` (K,) with the variance that the model gives `power` (K,), at the frame's own level.

@@ -27,7 +27,7 @@ from duomic.separation.whole_file.unmixing import Unmixing, identity, product
 
 CHANNELS = (2, 8)  # least and most
 METHODS = ("default", "paper")
-_BLOCK_SAMPLES = 1 << 16  # samples
+_BLOCK_SAMPLES = 1 << 16
 
 
 @dataclass(frozen=True)

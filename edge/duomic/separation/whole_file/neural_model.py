@@ -43,9 +43,6 @@ class NeuralModel:
         return power
 
 
-Rich = NeuralModel  # the name that tests/training imports
-
-
 @kernel
 def _cues(
     source: np.ndarray, mixture: np.ndarray, mean_mixture: np.ndarray, t: int, rows: np.ndarray

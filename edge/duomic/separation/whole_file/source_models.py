@@ -1,4 +1,4 @@
-"""Source models for precisions-file EM: source estimates in, precisions out (the weights of equation 11)."""
+"""Source models for whole-file EM: source estimates in, precisions out (the weights of equation 11)."""
 
 from functools import lru_cache
 from typing import Protocol

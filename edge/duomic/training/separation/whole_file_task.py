@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from duomic.separation.layout import BINS, BLOCK, FRAME, LOG_SCALE, TINY, WHOLE_FILE
+from duomic.separation.whole_file.features import LOOKAHEAD_FRAMES, MEAN_POWER_FLOOR, Features
 from duomic.training.rooms import Room, pick
 from duomic.training.separation.band_network import Network, gate, ratio
 from duomic.training.separation.cleaner import spectra
@@ -31,20 +32,32 @@ class WholeFileModel(nn.Module):
     def arrays(self) -> dict:
         return self.network.arrays()
 
-    def observe(self, own: Tensor, other: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Powers (T, B, BINS) to features, cues, and the power that a weight is divided by."""
-        total = own + other
-        usual = total.mean(0)
-        around = [x + _shifted(x, -1) + _shifted(x, 1) for x in (own, other)]
-        cues = torch.stack([ratio(own, other), ratio(*around), ratio(total, usual)], 2)
-        rows = torch.stack([own, other, *cues.unbind(2), torch.log(own + TINY)], 2)
-        own, other, *means, logs = self.network.pool(rows).unbind(2)
-        own_usual, other_usual = own.mean(0), other.mean(0)
-        rise, other_rise = ratio(own, own_usual), ratio(other, other_usual)
-        features = [ratio(own, own_usual.mean(-1, keepdim=True)), rise, other_rise, ratio(own, other), *means]
-        features += [LOG_SCALE * (logs - torch.log(own + TINY)), _shifted(rise, 1), _shifted(rise, 3)]
-        features += [_shifted(other_rise, 1), _shifted(other_rise, 3)]
-        return torch.stack(features, -1), cues, total + 0.03 * usual + TINY
+    def observe(self, source: Tensor, others: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Powers (T, B, BINS) to features, per-bin cues, and the power that a weight is divided by."""
+        mixture = source + others
+        mean_mixture = mixture.mean(0)
+        smoothed = [x + _shifted(x, -1) + _shifted(x, 1) for x in (source, others)]
+        cues = torch.stack([ratio(source, others), ratio(*smoothed), ratio(mixture, mean_mixture)], 2)
+        rows = torch.stack([source, others, *cues.unbind(2), torch.log(source + TINY)], 2)
+        source, others, sir, smoothed_sir, mixture_rise, log_source = self.network.pool(rows).unbind(2)
+        mean_source = source.mean(0)
+        rise, others_rise = ratio(source, mean_source), ratio(others, others.mean(0))
+        following, later = LOOKAHEAD_FRAMES
+        features = Features(
+            level=ratio(source, mean_source.mean(-1, keepdim=True)),
+            rise=rise,
+            others_rise=others_rise,
+            sir=ratio(source, others),
+            bin_sir=sir,
+            bin_smoothed_sir=smoothed_sir,
+            bin_mixture_rise=mixture_rise,
+            flatness=LOG_SCALE * (log_source - torch.log(source + TINY)),
+            rise_next=_shifted(rise, following),
+            rise_later=_shifted(rise, later),
+            others_rise_next=_shifted(others_rise, following),
+            others_rise_later=_shifted(others_rise, later),
+        )
+        return torch.stack(list(features), -1), cues, mixture + MEAN_POWER_FLOOR * mean_mixture + TINY
 
     def weigh(self, outputs: Tensor, cues: Tensor, scale: Tensor) -> Tensor:
         return (gate(self.network.cells(outputs[..., :4]), 0, cues) + 1e-6) / scale
