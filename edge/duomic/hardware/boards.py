@@ -55,6 +55,11 @@ class Board:
     def folder(self) -> Path:
         return FIRMWARE / self.name
 
+    @property
+    def gain_range_db(self) -> tuple[float, float] | None:
+        gain = self.gain
+        return (max(gain.lowest_db, 0), gain.lowest_db + gain.steps * gain.step_db) if gain else None
+
     def controls(self, gain_db: float | None) -> dict[str, str]:
         """Every mixer control that capture depends on, with the step of gain nearest to `gain_db`."""
         if (gain := self.gain) is None:

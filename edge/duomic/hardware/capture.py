@@ -55,7 +55,7 @@ class Capture:
         with suppress(DuomicError):
             self.board = cards.locate(settings.device, settings.board).board
         self.frames = self.overruns = self.reopens = 0
-        self._on_block = on_block
+        self._on_block, self._gain_db = on_block, settings.gain_db
         source = pipes.chosen(settings.reference, pipes.PLAYBACK)
         self._reference = Reference(source) if source else None
         self.has_reference = source is not None
@@ -96,6 +96,17 @@ class Capture:
         else:
             self._unmuted_at = min(self._unmuted_at, time.monotonic())
 
+    @property
+    def gain_db(self) -> float | None:
+        """None if the board has no known gain control."""
+        if gain := self.board.gain:
+            return gain.default_db if self._gain_db is None else self._gain_db
+        return None
+
+    def set_gain(self, gain_db: float | None) -> None:
+        """From any thread. The next `check` passes it to the mixer."""
+        self._gain_db, self._next_mixer_check = gain_db, 0.0
+
     def start(self) -> None:
         self._reader = _Reader(threading.Event())
         self._threads.append(
@@ -116,11 +127,7 @@ class Capture:
                 self.reopens += 1
                 self.start()
         elif self._location and not self.failure and now > self._next_mixer_check:
-            self._next_mixer_check = now + MIXER_CHECKS_S[1]
-            if not self._mixer_thread.is_alive():
-                restore = partial(self._set_mixer, self._location, speaker=False)
-                self._mixer_thread = threading.Thread(target=restore, name="mixer", daemon=True)
-                self._mixer_thread.start()
+            self._restore_mixer(self._location)
 
     def stop(self) -> None:
         self._reader.cancelled.set()
@@ -208,10 +215,17 @@ class Capture:
     def _hung_problem(self) -> dict[str, str]:
         return {"hung": f"a read from {self._granted['device']} hangs: `dmesg` may say why"}
 
+    def _restore_mixer(self, location: cards.Location) -> None:
+        if not self._mixer_thread.is_alive():
+            self._next_mixer_check = time.monotonic() + MIXER_CHECKS_S[1]
+            restore = partial(self._set_mixer, location, speaker=False)
+            self._mixer_thread = threading.Thread(target=restore, name="mixer", daemon=True)
+            self._mixer_thread.start()
+
     def _set_mixer(self, location: cards.Location, *, speaker: bool) -> None:
         try:
             if location.card:
-                mixer.apply(location.card, location.board, self.settings.gain_db, speaker=speaker)
+                mixer.apply(location.card, location.board, self._gain_db, speaker=speaker)
             self._mixer_problem = None
         except DuomicError as error:
             self._mixer_problem = str(error)

@@ -19,6 +19,7 @@ COLOURS = {  # red, green, blue
     "idle": (0, 0, 0),
     "voice": (0, 80, 0),
     "listening": (0, 40, 160),
+    "sharing": (110, 0, 140),
     "muted": (160, 0, 0),
     "fault": (120, 60, 0),
 }

@@ -108,6 +108,8 @@ class Output:
 class Controller(Protocol):
     """The daemon's controls, as outputs use them, from any thread. See `service.controls.Controls`."""
 
+    sharing: bool
+
     @property
     def muted(self) -> bool: ...
 

@@ -29,6 +29,8 @@ class LedOutput(Output):
     def poll(self) -> None:
         if self._controls.muted:
             wanted = "muted"
+        elif self._controls.sharing:
+            wanted = "sharing"
         elif self._failed:
             wanted = "fault"
         elif self._controls.remaining_s("listening"):

@@ -27,11 +27,14 @@ class Controls:
         self.listeners: list[Callable[[str], None]] = []
         self.saved = saved
         self.withheld = False
+        self.sharing = False  # the raw microphones are being sent to the page
+        self.gain_range_db: Callable[[], tuple[float, float] | None] = lambda: None
         self.clock_s = 0.0  # audio so far: timers run on it, as the cleaner's hints do
         self._until_s = dict.fromkeys(TIMERS_S, 0.0)
         self._commands: dict[str, Callable[[str], None]] = {
             "mute": self._command_mute,
             "strength": self._command_strength,
+            "gain": self._command_gain,
             **{timer: partial(self._command_timer, timer) for timer in TIMERS_S},
         }
 
@@ -88,6 +91,12 @@ class Controls:
     def _command_strength(self, text: str) -> None:
         self.saved = replace(self.saved, strength=_number(text, 1, "a number from 0 to 1"))
         self._changed("strength")
+
+    def _command_gain(self, text: str) -> None:
+        if not (span := self.gain_range_db()):
+            raise DuomicError("duomic does not know this card's gain control: set it with alsamixer")
+        self.saved = replace(self.saved, gain_db=_number(text, span[1], f"0 to {span[1]:g}, in dB"))
+        self._changed("gain")
 
     def _command_timer(self, timer: str, text: str) -> None:
         wanted = f"ON, OFF or a number of seconds up to {MAX_TIMER_S:g}"

@@ -33,10 +33,12 @@ class Daemon:
         self._device = settings.device.id
         self._stopping = False
         self._wakeups: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
-        self._store = Store(settings.device.state_folder, settings.cleaner.strength)
+        self._store = Store(settings.device.state_folder, settings.cleaner.strength, settings.capture.gain_db)
         self._controls = controls = Controls(self._store.saved)
         self._capture = capture = Capture(settings.capture, lambda block: loop.process(block))
         capture.mute(controls.muted)
+        capture.set_gain(controls.saved.gain_db)
+        controls.gain_range_db = lambda: capture.board.gain_range_db
         controls.listeners.append(self._on_control)
         with ExitStack() as opened:  # closes the parts again if a later one cannot be opened
             self._saver = Saver(self._store, self._wake)
@@ -83,6 +85,8 @@ class Daemon:
     def _on_control(self, name: str) -> None:
         if name == "mute":
             self._capture.mute(self._controls.muted)
+        elif name == "gain":
+            self._capture.set_gain(self._controls.saved.gain_db)
         self._saver.submit(self._controls.saved)
         self._wake()
 

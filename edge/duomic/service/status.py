@@ -107,6 +107,9 @@ class Reporter:
             "muted": controls.muted,
             "muted_by": controls.saved.muted_by,
             "strength": controls.saved.strength,
+            "gain_db": self._capture.gain_db,
+            "gain_range_db": controls.gain_range_db(),
+            "sharing": controls.sharing,
             "tv": controls.remaining_s("tv") > 0,
             "listening": controls.remaining_s("listening") > 0,
         }

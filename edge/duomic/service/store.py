@@ -1,4 +1,4 @@
-"""What survives a restart: the mute, and a strength chosen while running."""
+"""What survives a restart: the mute, and a strength and a gain chosen while running."""
 
 import json
 import os
@@ -23,15 +23,17 @@ class SavedControls:
     muted_by: str | None  # one of MUTERS
     strength: float
     configured_strength: float  # a later change to the settings file outranks `strength`
+    gain_db: float | None = None
+    configured_gain_db: float | None = None  # likewise
 
 
 class Store:
     """Writes only when the controls change, and errs towards mute."""
 
-    def __init__(self, folder: Path, strength: float) -> None:
+    def __init__(self, folder: Path, strength: float, gain_db: float | None = None) -> None:
         self.problems: dict[str, str] = {}
         self._folder, self._path = folder, folder / "state.json"
-        self.saved = self._load(SavedControls(None, strength, strength))
+        self.saved = self._load(SavedControls(None, strength, strength, gain_db, gain_db))
 
     def reserve(self) -> None:
         """Make the file while there is room, so that it can be overwritten when there is none."""
@@ -100,6 +102,8 @@ class Store:
                 loaded = replace(loaded, muted_by=stored["muted_by"])
                 if stored["configured_strength"] == fresh.strength:
                     loaded = replace(loaded, strength=stored["strength"])
+                if stored.get("gain_db") is not None and stored["configured_gain_db"] == fresh.gain_db:
+                    loaded = replace(loaded, gain_db=min(60.0, max(0.0, stored["gain_db"])))
             return replace(loaded, muted_by=self._marked() or loaded.muted_by)
         except (KeyError, OSError, RecursionError, TypeError, ValueError):
             self.problems = {"state": f"cannot read {self._path}, so the device started muted: unmute it"}

@@ -16,6 +16,8 @@ from duomic.outputs.mqtt.commands import CommandReceiver
 from duomic.outputs.mqtt.connection import Connection
 from duomic.outputs.mqtt.hermes import HermesOutput
 from duomic.outputs.mqtt.homeassistant import Discovery
+from duomic.outputs.mqtt.preview import Preview
+from duomic.outputs.mqtt.requests import Requests
 from duomic.outputs.mqtt.topics import TopicsOutput
 from duomic.outputs.stdout import StandardOutput
 from duomic.outputs.tap import Tap
@@ -102,5 +104,7 @@ def mqtt_outputs(settings: Settings, controls: Controller, intents: Sequence[str
     if settings.homeassistant:
         yield Discovery(connection, settings.homeassistant.prefix, settings.device.name, intents)
     yield TopicsOutput(connection, controls)
+    yield (requests := Requests(connection))
+    yield Preview(connection, requests, controls)
     if settings.hermes:
         yield HermesOutput(connection, settings.hermes, controls)

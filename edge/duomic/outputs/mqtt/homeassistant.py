@@ -33,12 +33,15 @@ class Discovery(Output):
 
     def __init__(self, connection: Connection, prefix: str, name: str, intents: Sequence[str]) -> None:
         device = connection.device
-        self._connection = connection
+        self._connection, self._name = connection, name
         self._config = json.dumps(describe(device, name or f"duomic {device}", connection.prefix, intents))
         self._topic = f"{prefix}/device/duomic-{device}/config"
         self._announce_at = math.inf
         connection.subscribe(f"{prefix}/status", self._on_birth)
         connection.announcers.append(self._announce)
+
+    def status(self) -> dict[str, Any]:
+        return {"name": self._name, "discovery_topic": self._topic}
 
     def poll(self) -> None:
         if time.monotonic() >= self._announce_at:
