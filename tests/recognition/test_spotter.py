@@ -1,9 +1,13 @@
 """The shipped `home` model on a stream, and enrolment."""
 
+from dataclasses import replace
+from itertools import count
+
 import numpy as np
 import pytest
 
 from duomic import RATE, DuomicError, Recognizer
+from duomic.hardware import recording
 from duomic.recognition.commands import load_commands
 from duomic.recognition.spotter import Spotter
 from duomic.recognition.spotting import acoustic_model
@@ -145,6 +149,33 @@ def test_a_phrase_in_another_language_is_enrolled_from_five_recordings(tmp_path,
         Recognizer(path, method="fragments")
 
 
+def test_an_enrolled_sentence_with_one_word_changed_is_declined(tmp_path, cli):
+    sentence = "set the lights to {} percent"
+    cli("enroll", sentence.format("sixty"), takes(tmp_path / "takes", sentence.format("sixty"), "en-us"))
+    (tmp_path / "commands.toml").write_text(f'[intents]\nDim = "{sentence.format("sixty")}"')
+    spotter = Spotter(load_commands(tmp_path / "commands.toml"))
+    counts = [
+        len(texts(spotter, timeline(1, say(sentence.format(n)), 1))) for n in ("sixty", "ninety", "twenty")
+    ]
+    assert counts == [1, 0, 0]
+
+
+def test_with_no_wake_word_a_command_needs_longer_silences(tmp_path):
+    (tmp_path / "commands.toml").write_text('[intents]\nGo = "go"')
+    strict = load_commands(tmp_path / "commands.toml")
+    other = say("the weather is fine")
+    for parts in ((other, 0.45, say("go")), (say("go"), 0.25, other)):
+        assert texts(Spotter(replace(strict, strict=False)), timeline(1, *parts, 1)) == ["go"]
+        assert texts(Spotter(strict), timeline(1, *parts, 1)) == []
+    assert texts(Spotter(strict), timeline(1, other, 1.2, say("go"), 1, other)) == ["go"]
+
+
+def test_a_doubtful_command_after_the_wake_word_is_a_miss(tmp_path):
+    (tmp_path / "commands.toml").write_text("threshold = 0.9999\n" + COMMANDS)
+    (miss,) = Spotter(load_commands(tmp_path / "commands.toml")).listen(timeline(1, command("go"), 1))
+    assert (miss.reason, miss.nearest, miss.addressed) == ("unsure", "go", True)
+
+
 def test_enrolment_refuses_recordings_that_cannot_work(tmp_path, cli):
     folder = takes(tmp_path / "takes", "Licht aus")
     assert "3 to 20 recordings" in cli("enroll", "licht aus", folder / "0.wav")[2]
@@ -166,13 +197,16 @@ def test_a_phrase_is_never_a_path(tmp_path, cli):
 
 def test_enrolment_prompts_and_records_from_the_microphone(tmp_path, monkeypatch, cli):
     x = timeline(0.3, say("Licht an", "de"), 2)
-    card = Card(tmp_path, np.c_[x, x][:4000], paced=False).plug_in(monkeypatch)
+    record, numbers = recording.record, count()
+
+    def from_the_start(*arguments, **options):
+        Card(tmp_path / str(next(numbers)), np.c_[x, x], paced=False).plug_in(monkeypatch)
+        return record(*arguments, **options)
+
+    monkeypatch.setattr(recording, "record", from_the_start)
     (tmp_path / "duomic.toml").write_text(settings())
     arguments = "enroll", "Licht an", "--config", "duomic.toml", "--seconds"
-    status, out, errors = cli(*arguments, 0.2)
-    assert (status, out.count("(take 1 of 5)")) == (1, 4)
-    assert "take 1 holds no speech" in errors
-    card.play(np.c_[x, x])
-    status, out, errors = cli(*arguments, len(x) / RATE)
-    assert status == 0, errors
-    assert "Say 'Licht an' now, once (take 5 of 5)\nenrolled 'licht an' from 5" in out
+    for seconds, complaint in ((0.2, "take 1 holds no speech"), (0.75, "take 1 was cut off")):
+        status, out, errors = cli(*arguments, seconds)
+        assert (status, out.count("(take 1 of 5)"), errors.count(complaint)) == (1, 4, 4)
+    assert "now, once (take 5 of 5)\nenrolled 'licht an' from 5" in cli(*arguments, 2)[1]

@@ -49,6 +49,7 @@ def run(args: argparse.Namespace) -> None:
 def _prompted(args: argparse.Namespace) -> "dict[str, np.ndarray]":
     """Each prompt appears once the microphone is open. A take that cannot be used is asked for again."""
     from duomic.hardware.recording import record
+    from duomic.recognition import ratemap
     from duomic.recognition.spotting import enrolment
 
     settings, failures = settings_from(args), 0
@@ -65,7 +66,9 @@ def _prompted(args: argparse.Namespace) -> "dict[str, np.ndarray]":
         x = record(args.seconds, settings.capture, settings.outputs.tap, progress=prompt).microphones
         x = x[:, x.var(axis=0).argmax()]
         try:
-            enrolment.take(x)
+            power = enrolment.take(x)
+            if (spoken := ratemap.spoken(power)).start < 2 or spoken.stop > len(power) - 2:
+                raise DuomicError("was cut off: start just after the prompt, or raise --seconds")
             takes[label] = x
         except DuomicError as error:
             if (failures := failures + 1) > _RETRIES:

@@ -8,7 +8,7 @@ from duomic import RATE
 from duomic.kernels.jit import f32
 from duomic.recognition.commands import Commands, Intent, Miss, Reason, Word
 from duomic.recognition.endpointer import FRAME_SAMPLES, Endpointer
-from duomic.recognition.grammar import Arc, meaning, tokens
+from duomic.recognition.grammar import Arc, Grammar, meaning, tokens
 from duomic.recognition.spotting.keywords import KeywordSpotter
 from duomic.recognition.typed.matcher import Match, Matcher
 
@@ -39,7 +39,9 @@ class RequestListener:
         self._matcher = Matcher(self._grammar) if commands.typed_words else None
         wake = self._grammar.part(0, self._grammar.start, commands.vocabulary)
         own = self._grammar.part(self._grammar.start, self._grammar.end, commands.vocabulary)
-        self._wakes = KeywordSpotter(replace(commands, grammar=wake)) if wake.arcs else None
+        self._wakes = (
+            KeywordSpotter(replace(commands, grammar=Grammar(wake.arcs, wake.end))) if wake.arcs else None
+        )
         needed = own.arcs and (not self._matcher or commands.enrolled.keys() & own.words)
         self._keywords = KeywordSpotter(replace(commands, grammar=own)) if needed else None
         if self._matcher:  # compiles every kernel now, not in the first command
@@ -181,8 +183,9 @@ class RequestListener:
             return None
         begin = max(first - _LEAD, 0, (self._woke or 0) - _WAKE_LAG // 3)
         found = self._keywords.listen(*self._audio(begin, self._now)) + self._keywords.flush()
-        if len(found) != 1 or not isinstance(intent := found[0], Intent):
+        if len(intents := [each for each in found if isinstance(each, Intent)]) != 1:
             return None
+        (intent,) = intents
         offset = begin * _FRAME_S
         words = (
             *self._wake_words,

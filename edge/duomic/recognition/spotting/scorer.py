@@ -18,6 +18,9 @@ _NEUTRAL_COSINE, _SLOPE = 0.37, 7.0  # an enrolled state scores slope * (cosine 
 _BASE_COSINE, _SHORT_PENALTY, _COSINE_SCALE = 0.52, 0.9, 0.04
 # Takes that agree better than this are one speaker's, whose other words also score higher: be stricter.
 _CROSS_SPEAKER_COSINE, _SAME_SPEAKER_SLOPE = 0.8, 0.7
+# A sentence with one word changed matches well on the whole, but dips there: the mean cosine of three states
+# in a row may be at most this far below the median. Takes that vary, as several people's do, allow more.
+_MAX_DIP, _DIP_SCALE, _DIP_SLOPE, _SAME_SPEAKER_COSINE = 0.12, 0.02, 2.0, 0.88
 
 
 class Scorer:
@@ -28,18 +31,17 @@ class Scorer:
         self.lexicon = dict(model.lexicon)
         self._trained, self._classes = model.states, model.states + model.rejects
         self._thresholds: dict[str, float] = {}
+        self._dips: dict[str, float] = {}
+        commands_words = commands.grammar.part(commands.grammar.start, commands.grammar.end).words
         means = np.zeros((0, EMBEDDING), f32)
         for words, takes in commands.enrolled.items():
             embedded = [enrolment.embeddings(model, power) for power in takes]
-            new, agreement = (
-                enrolment.states(embedded),
-                np.median(enrolment.agreement(embedded)) if embedded[1:] else 0,
-            )
-            self._thresholds[words] = (
-                _BASE_COSINE
-                + _SHORT_PENALTY / len(new)
-                + _SAME_SPEAKER_SLOPE * max(agreement - _CROSS_SPEAKER_COSINE, 0)
-            )
+            new = enrolment.states(embedded)
+            agreement = np.median(enrolment.agreement(embedded)) if embedded[1:] else 0
+            stricter = _SAME_SPEAKER_SLOPE * max(agreement - _CROSS_SPEAKER_COSINE, 0)
+            self._thresholds[words] = _BASE_COSINE + _SHORT_PENALTY / len(new) + stricter
+            dip = _MAX_DIP + _DIP_SLOPE * max(_SAME_SPEAKER_COSINE - agreement, 0)
+            self._dips[words] = dip if words in commands_words else np.inf
             self.lexicon[words] = self._trained + len(means) + np.arange(len(new), dtype=np.int32)
             means = np.concatenate((means, new))
         self._means = means
@@ -55,7 +57,11 @@ class Scorer:
             return word_posterior(emissions - f32(_SPEECH_BONUS) * emissions[:, -1:], own)
         cosines = emissions[np.arange(len(emissions)), states + len(self._means)]
         each = np.bincount(states - own[0], cosines) / np.bincount(states - own[0])  # states weigh equally
-        return float(1 / (1 + np.exp((self._thresholds[word] - each.mean()) / _COSINE_SCALE)))
+        dip = np.median(each) - np.convolve(each, np.ones(3) / 3, "valid").min() if len(each) > 3 else 0
+        excess = max(
+            (self._thresholds[word] - each.mean()) / _COSINE_SCALE, (dip - self._dips[word]) / _DIP_SCALE
+        )
+        return float(1 / (1 + np.exp(excess)))
 
 
 def word_posterior(log_posteriors: np.ndarray, states: np.ndarray) -> float:
