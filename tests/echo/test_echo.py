@@ -6,51 +6,11 @@ import sys
 import numpy as np
 import pytest
 
-from duomic import RATE, Cleaner
+from duomic import RATE
 from duomic.echo.canceller import EchoCanceller
-from duomic.pipeline import Pipeline
 from rigs import loudspeaker as room
 from rigs import scenes
-
-LOUD = 0.1  # the echo's level at the microphones
-ROOMS = [(3, 0.0), (4, 0.12), (5, 0.45)]  # seed, and delay in seconds
-BLOCK = 1024
-
-
-def stereo(playback):
-    return (playback if playback.ndim == 2 else np.stack([playback] * 2, axis=1)).astype(np.float32)
-
-
-def cancelled(microphones, playback, chunk=BLOCK):
-    """Aligned with the input, and a little shorter."""
-    canceller, x, played = EchoCanceller(), microphones.astype(np.float32), stereo(playback)
-    pieces = [canceller.cancel(x[at : at + chunk], played[at : at + chunk]) for at in range(0, len(x), chunk)]
-    return np.concatenate(pieces)[canceller.delay :]
-
-
-def through_the_cleaner(microphones, playback):
-    """The aligned voice, and for each of its samples whether a voice was reported when it was heard."""
-    cleaner = Cleaner()
-    pipeline = Pipeline(cleaner, echo=EchoCanceller(lag=cleaner.delay))
-    x, played = (microphones + room.hiss(microphones)).astype(np.float32), stereo(playback)
-    pipeline.process(room.hiss(x[:RATE], 1).astype(np.float32), 0 * x[:RATE])  # the daemon was running
-    heard = [pipeline.process(x[at : at + BLOCK], played[at : at + BLOCK]) for at in range(0, len(x), BLOCK)]
-    voice = np.concatenate([block.voice for block in heard])[pipeline.delay :]
-    return voice, np.repeat([block.present for block in heard], BLOCK)
-
-
-def span(start, end):
-    return slice(int(start * RATE), int(end * RATE))
-
-
-def decibels(signal, noise):
-    return 10 * np.log10(np.sum(signal**2, axis=0) / np.sum(noise**2, axis=0))
-
-
-def figure(name, decibels):
-    """Shown by `pytest -s`, for the docs."""
-    print(f"\n{name}: {decibels:.0f} dB")
-    return decibels
+from rigs.loudspeaker import LOUD, ROOMS, cancelled, decibels, figure, span, spoken, through_the_cleaner
 
 
 def own_sound(kind, seconds, seed):
@@ -58,21 +18,13 @@ def own_sound(kind, seconds, seed):
     return room.placed(seconds, (0.3, room.alarm(seconds, 330 * seed) if kind == "alarm" else sounds[kind]()))
 
 
-def spoken(seconds, start, seed, level):
-    word = scenes.clip(f"command-{seed % 4 + 1}")[: 2 * RATE]
-    end = start + len(word) / RATE
-    return room.at_level(
-        room.heard(room.placed(seconds, (start, word)), room.TALKER, seed), level, start, end
-    ), end
-
-
 @pytest.mark.parametrize(("seed", "delay"), ROOMS)
 @pytest.mark.parametrize("kind", ["reply", "music", "alarm"])
 def test_the_echo_falls_by_20_db_on_both_channels(kind, seed, delay):
     playback = own_sound(kind, 9, seed)
     echo = room.at_level(room.echo(playback, delay, seed), LOUD)
-    left = cancelled(echo + room.hiss(echo), playback)
-    assert figure(kind, decibels(echo[span(4, 8.5)], left[span(4, 8.5)]).min()) > 20
+    near = cancelled(echo + room.hiss(echo), playback)
+    assert figure(kind, decibels(echo[span(4, 8.5)], near[span(4, 8.5)]).min()) > 20
 
 
 @pytest.mark.parametrize("trouble", ["drift", "jump", "louder", "stereo", "off and on", "on late"])
@@ -89,15 +41,15 @@ def test_it_follows_what_real_playback_does(trouble):
         right = own_sound("music", 12, 4)
         playback, echo = np.stack([playback, right], 1), echo + room.echo(right, 0.1, 4, source=room.RIGHT)
     echo = room.at_level(echo, LOUD)
-    left = cancelled(echo + room.hiss(echo), playback)
-    assert figure(trouble, decibels(echo[span(8, 11.5)], left[span(8, 11.5)]).min()) > 20
+    near = cancelled(echo + room.hiss(echo), playback)
+    assert figure(trouble, decibels(echo[span(8, 11.5)], near[span(8, 11.5)]).min()) > 20
 
 
 def test_a_talker_keeps_level_and_phase_in_each_channel():
     playback = own_sound("reply", 9, 4)
     talker, end = spoken(9, 5, 4, LOUD)
-    left = cancelled(room.at_level(room.echo(playback, 0.1, 4), LOUD) + talker, playback)
-    assert decibels(talker[span(5, end)], left[span(5, end)] - talker[span(5, end)]).min() > 20
+    near = cancelled(room.at_level(room.echo(playback, 0.1, 4), LOUD) + talker, playback)
+    assert decibels(talker[span(5, end)], near[span(5, end)] - talker[span(5, end)]).min() > 20
 
 
 @pytest.mark.parametrize(("seed", "delay"), ROOMS)
@@ -155,8 +107,8 @@ def test_over_a_radio_the_reply_is_no_voice_and_the_answer_is(seed, delay):
 def test_with_headphones_the_talker_is_untouched():
     playback = own_sound("music", 8, 4)
     talker, end = spoken(8, 4, 4, 0.02)
-    left = cancelled(talker + room.hiss(talker), playback)
-    assert decibels(talker[span(4, end)], left[span(4, end)] - talker[span(4, end)]).min() > 35
+    near = cancelled(talker + room.hiss(talker), playback)
+    assert decibels(talker[span(4, end)], near[span(4, end)] - talker[span(4, end)]).min() > 35
     assert through_the_cleaner(talker, playback)[1][span(4.5, end - 0.3)].all()
 
 

@@ -69,7 +69,7 @@ def test_a_hint_runs_down_while_the_loudspeaker_plays(seconds, expired):
     pipeline, reply = new_pipeline(), int(3.2 * RATE)
     pipeline.cleaner.hint_tv(seconds)
     run(pipeline, microphones[:reply], playback[:reply])
-    assert (pipeline.cleaner._state["tv_hint"] == 0) == expired
+    assert (pipeline.cleaner._state["tv_hint_hops"] == 0) == expired
 
 
 @pytest.mark.parametrize("echo", [False, True])
