@@ -83,7 +83,7 @@ class Pipeline:
         if self.echo:
             near = self.echo.cancel(near, np.zeros_like(near) if playback is None else playback)
             near = self.echo.guard.admit(near)
-        voice, background = self.cleaner.split(near)
+        voice, background, linear = self.cleaner.outputs(near)
         if self.echo:
             voice, background = self.echo.guard.suppress(voice, background)
         near_end = not self.echo or self.echo.guard.near_end_possible
@@ -93,7 +93,7 @@ class Pipeline:
             zeros = np.zeros_like(voice)
             return Heard(zeros, bytes(2 * len(voice)), zeros, False, True, [])
 
-        wake = self.wake.process(near, voice, near_end=near_end) if self.wake else None
+        wake = self.wake.process(near, linear, near_end=near_end) if self.wake else None
         present, new_talker = self._utterances.update(
             len(voice),
             voice=near_end and self.cleaner.voice_present,

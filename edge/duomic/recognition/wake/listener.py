@@ -15,8 +15,15 @@ from duomic import RATE
 from duomic.recognition.wake.detector import WakeDetector
 from duomic.separation.live.cleaner import Cleaner
 
-REFRACTORY_SAMPLES = 2 * RATE
-_WORD_SAMPLES = RATE  # a wake needs a voice this recently
+# In samples.
+REFRACTORY = 2 * RATE
+_WORD = 3 * RATE // 2  # the longest wake word, with the detector's lag
+_PAUSE = RATE // 4  # without a voice, after which a word opens an utterance
+_SETTLING = RATE  # after a gap in its input, for which a detector still answers for the sound before
+
+# Removing a background distorts the word, so the cutoff is lowered for one that opens an utterance over a
+# background. On 2.2 h of running speech, "alexa" fired 0 times at its own 0.9, and 6 times at 0.5.
+_DISTORTED_CUTOFF_SHARE = 0.55
 
 
 class Wake(NamedTuple):
@@ -25,40 +32,53 @@ class Wake(NamedTuple):
 
 
 class _Stream:
-    def __init__(self, word: str | Path, cleaner: Cleaner) -> None:
-        self.detector, self.cleaner, self._voiceless = WakeDetector(word), cleaner, _WORD_SAMPLES
+    """A cleaner, and a detector on its linear output."""
 
-    def probability(self, voice: np.ndarray, tv_sounding: bool) -> float:
-        """The detector hardly depends on level, so it can hear a word in what is left of a TV."""
-        self._voiceless = 0 if self.cleaner.voice_present else self._voiceless + len(voice)
-        probability = self.detector.process(voice)
-        return 0.0 if tv_sounding and self._voiceless >= _WORD_SAMPLES else probability
+    def __init__(self, word: str | Path, cleaner: Cleaner, cutoff: float | None) -> None:
+        self.detector, self.cleaner = WakeDetector(word), cleaner
+        self._cutoff = self.detector.threshold if cutoff is None else cutoff
+        self._since_voice = self._since_opening = _WORD
+        self.settling = 0
+
+    def detect(self, linear: np.ndarray, *, background: bool) -> float:
+        """The word's probability if it has just been said, else 0."""
+        opening = self.cleaner.voice_present and self._since_voice >= _PAUSE
+        self._since_opening = 0 if opening else self._since_opening + len(linear)
+        self._since_voice = 0 if self.cleaner.voice_present else self._since_voice + len(linear)
+        self.settling = max(self.settling - len(linear), 0)
+        probability, cutoff = self.detector.process(linear), self._cutoff
+        if self.settling or (background and self._since_voice >= RATE):
+            return 0.0  # the detector hardly depends on level, and would hear what is left of a TV
+        if background and self._since_opening < _WORD:
+            cutoff *= _DISTORTED_CUTOFF_SHARE
+        return probability if probability > cutoff else 0.0
 
 
 class WakeListener:
     """threshold: in place of the model's own probability cutoff."""
 
     def __init__(self, word: str | Path, cleaner: Cleaner, threshold: float | None = None) -> None:
-        self._main, self._second = _Stream(word, cleaner), _Stream(word, cleaner.twin())
+        self._main, self._second = (_Stream(word, each, threshold) for each in (cleaner, cleaner.twin()))
         self.word, self.phrase = self._main.detector.name, self._main.detector.phrase
-        self._threshold = self._main.detector.threshold if threshold is None else threshold
-        self._refractory, self._doubting = 0, False
+        self._refractory, self._following = 0, False
 
-    def process(self, microphones: np.ndarray, voice: np.ndarray, *, near_end: bool = True) -> Wake | None:
-        """microphones: (n, 2), which the cleaner has just been given. voice: what came of them.
+    def process(self, microphones: np.ndarray, linear: np.ndarray, *, near_end: bool = True) -> Wake | None:
+        """microphones: (n, 2), which the cleaner has just been given. linear: (n,), its output.
 
         near_end: False while all that is heard may be the device's own loudspeaker.
         """
         cleaner, twin = self._main.cleaner, self._second.cleaner
-        main, second = self._main.probability(voice, cleaner.sounding is not None), 0.0
-        if self._doubting:
-            second = near_end * self._second.probability(twin.process(microphones), tv_sounding=True)
-        self._refractory = max(self._refractory - len(voice), 0)
-        if second > self._threshold:
+        main = self._main.detect(linear, background=cleaner.removing)
+        if self._following:
+            second = self._second.detect(twin.outputs(microphones).linear, background=True)
+        else:
+            second, self._second.settling = 0.0, _SETTLING
+        if second and near_end:
             cleaner.adopt(twin)
-        self._doubting = twin.follow(cleaner, resume=self._doubting)
-        if self._refractory or max(main, second) <= self._threshold:
+        self._following = twin.follow(cleaner, resume=self._following)
+        self._refractory = max(self._refractory - len(linear), 0)
+        if self._refractory or not (near_end and (main or second)):
             return None
-        self._refractory = REFRACTORY_SAMPLES
+        self._refractory = REFRACTORY
         cleaner.give_floor()
         return Wake(self.word, max(main, second))

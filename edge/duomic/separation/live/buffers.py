@@ -78,7 +78,9 @@ _BUFFERS = [
     ("dry", "f4", (HOP,)),  # the reference microphone's previous hop
     ("cleaned", "f4", (HOP,)),
     ("overlap", "f4", (HOP,)),
-    ("outgoing", "f4", (2, HOP)),  # voice at the chosen strength, and background
+    ("linear", "f4", (HOP,)),  # as `cleaned`, before the post-filter's mask
+    ("linear_overlap", "f4", (HOP,)),
+    ("outgoing", "f4", (3, HOP)),  # voice at the chosen strength, background, and `linear`
     ("hop_power", "f4", (2, BANDS)),  # of the first microphone, in this hop and the one before
     ("prior_odds", "f4", (BINS,)),  # log odds for the voice, from a user's background model
     ("place", "f4", (2, 4, BINS)),  # template of the recalled place
@@ -131,6 +133,7 @@ _SCALARS = [
     ("static_hops", "i4"),  # for which a crackling microphone is still left out
     ("dry_share", "f4"),  # of the microphone that is left in the output
     ("comfort_share", "f4"),  # of the removed power, which is put back as comfort noise
+    ("linear_bypass", "f4"),  # share of the microphone in `linear`
     ("comfort_amplitude", "f4"),
     ("noise_index", "u4"),  # samples of comfort noise so far; wraps around
     ("post_filter", "i4"),

@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,6 +32,12 @@ REQUEST_WAIT_S, MAX_REQUEST_S = 2.0, 15.0  # after a wake word: for a request to
 _MICROPHONES = ("both", "first", "second", "identical", "none")
 _DEGREES = np.arange(-90, 91, 2)
 _DIRECTION_BINS = slice(16, 400)  # 250 Hz to 6 kHz
+
+
+class Outputs(NamedTuple):
+    voice: np.ndarray
+    background: np.ndarray
+    linear: np.ndarray  # the voice before the post-filter: less distorted, with more background
 
 
 class Cleaner:
@@ -89,16 +96,20 @@ class Cleaner:
 
     def split(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """As `process`, but gives the voice and the background. At full strength they add up to the input."""
+        return self.outputs(x)[:2]
+
+    def outputs(self, x: ArrayLike) -> Outputs:
+        """As `split`, with the linear filter's output as well."""
         x = np.ascontiguousarray(x, np.float32)
         if x.ndim != 2 or x.shape[1] != 2:
             raise DuomicError(f"the cleaner takes two microphones, shaped (n, 2), not {x.shape}")
         if not x.flags.writeable:  # or numba would compile everything again for it
             x = x.copy()
-        out = np.empty((2, len(x)), np.float32)
+        out = np.empty((3, len(x)), np.float32)
         done = 0
         while (done := -stream(self._state, self._source_model, self._post, self._prior, x, out, done)) > 0:
             self._tracker.update()
-        return out[0], out[1]
+        return Outputs(out[0], out[1], out[2])
 
     def use_background(self, model: Path | str | BackgroundPrior | None) -> None:
         """Let a mixture model of the background join the E-step, or with None, leave it."""
@@ -208,6 +219,11 @@ class Cleaner:
     def floor_given(self) -> bool:
         """Whether the request after a wake word is still going on."""
         return bool(self._state["floor_hops"])
+
+    @property
+    def removing(self) -> bool:
+        """Whether a background is being removed, or a known one is sounding."""
+        return bool(self._state["linear_bypass"] < 0.5 or self._tracker.sounding)
 
     @property
     def talker_in_background(self) -> bool:

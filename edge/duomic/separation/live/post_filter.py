@@ -124,8 +124,9 @@ def _mask(s: State, outputs: np.ndarray, scalars: np.ndarray) -> None:
     if present:
         _track_direction(s)
 
+    s.linear_bypass = sigmoid(scalars[features.LINEAR_BYPASS])
     if not s.post_filter:
-        bypass = sigmoid(scalars[features.LINEAR_BYPASS])
+        bypass = s.linear_bypass
         for k in range(SHORT_BINS):
             s.masked[0, k] = _remix(s, k, f32(1), bypass)
     s.masked[0, SHORT_BINS] = complex(bypass, f32(0)) * s.short_spectra[0, SHORT_BINS]

@@ -44,6 +44,17 @@ def analyse(s: State) -> None:
         s.spectra[1, k] = complex(up.imag + down.imag, down.real - up.real)
 
 
+@kernel
+def _synthesise_linear(s: State) -> None:
+    """Overlap-add the short frame of the closed form's output, which `shorts` holds."""
+    for i in range(len(SYNTHESIS)):
+        s.shorts[2, i] = (s.shorts[2, i] + s.linear_bypass * (s.shorts[0, i] - s.shorts[2, i])) * SYNTHESIS[i]
+    for i in range(HOP):
+        s.linear[i] = s.linear_overlap[i] + s.shorts[2, i]
+    for i in range(len(SYNTHESIS) - HOP):
+        s.linear_overlap[i] = s.shorts[2, HOP + i]
+
+
 @ir_inlined
 def _clean(s: State, source_model: Network, post: Network, prior: BackgroundPrior) -> None:
     """From the history to the next hop of `cleaned`."""
@@ -71,6 +82,7 @@ def _clean(s: State, source_model: Network, post: Network, prior: BackgroundPrio
     r2c(s.shorts[:], s.short_spectra[:], _AXIS_1, True, f32(1), 1)
 
     post_filter(s, source_model, post)
+    _synthesise_linear(s)
     c2r(s.masked[:], s.shorts[:1], _AXIS_1, False, f32(1 / SHORT), 1)
     for i in range(HOP):
         s.cleaned[i] = (
@@ -116,7 +128,7 @@ def _hop(s: State, source_model: Network, post: Network, prior: BackgroundPrior)
         s.microphones, s.presence_hops = NONE, 0
     if after_silence:
         for i in range(HOP):
-            s.cleaned[i] = f32(0)
+            s.cleaned[i] = s.linear[i] = f32(0)
     s.tv_hint_hops, s.listening_hint_hops = max(s.tv_hint_hops - 1, 0), max(s.listening_hint_hops - 1, 0)
 
     s.floor_hops, s.request_hops = max(s.floor_hops - 1, 0), max(s.request_hops - 1, 0)
@@ -128,7 +140,7 @@ def _hop(s: State, source_model: Network, post: Network, prior: BackgroundPrior)
     for i in range(HOP):
         dry, cleaned = s.dry[i], s.cleaned[i]
         outgoing = dry if s.dry_share == f32(1) else cleaned + s.dry_share * (dry - cleaned)
-        s.outgoing[0, i], s.outgoing[1, i] = outgoing, dry - cleaned
+        s.outgoing[0, i], s.outgoing[1, i], s.outgoing[2, i] = outgoing, dry - cleaned, s.linear[i]
         s.dry[i] = s.incoming[reference, i] * s.gains[reference]
         before, after = before + dry * dry, after + outgoing * outgoing
     if s.presence_hops == 0 and s.silent_hops == 0:
@@ -146,7 +158,7 @@ def stream(
     out: np.ndarray,
     done: int,
 ) -> int:
-    """x: (n, 2). out: (2, n), the voice and the background.
+    """x: (n, 2). out: (3, n), the rows of `outgoing`.
 
     Starts at sample `done`, and returns where it stopped: at the end, or negated if it stopped because an
     interval of the room memory is complete.
@@ -159,9 +171,11 @@ def stream(
                 x[done : done + count, row ^ s.swapped],
                 s.incoming[row, s.filled : s.filled + count],
             )
-            outgoing, target = s.outgoing[row, s.filled : s.filled + count], out[row, done : done + count]
             for i in range(count):
                 incoming[i] = source[i] if abs(source[i]) <= f32(MAX_SAMPLE) else f32(0)
+        for row in range(len(out)):
+            outgoing, target = s.outgoing[row, s.filled : s.filled + count], out[row, done : done + count]
+            for i in range(count):
                 target[i] = outgoing[i]
         done += count
         s.filled += count
