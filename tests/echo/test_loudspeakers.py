@@ -154,7 +154,8 @@ def test_a_wrong_path_mends_itself(wrong, scale):
         echo + talker, playback, canceller=restored(path), cleaner=room.Delay()
     )
     cold = through_the_cleaner(echo + talker, playback, cleaner=room.Delay())[0]
-    assert not present[span(0, 5)].any() and present[span(5.5, end - 0.3)].all()
+    assert not present[span(1.5, 5)].any()  # the stand-in is a voice until the playback, and a hangover
+    assert present[span(5.5, end - 0.3)].all()
     scores = [scenes.si_sdr(output[span(5, end)], talker[span(5, end), 0]) for output in (voice, cold)]
     assert scores[0] > min(scores[1] - 3, 15)
     assert np.abs(voice[span(0, 5)]).max() < 1.5 * np.abs(echo).max()

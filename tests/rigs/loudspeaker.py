@@ -3,14 +3,13 @@
 from functools import cache
 
 import numpy as np
-import pyroomacoustics
 import soxr
 from scipy.signal import butter, fftconvolve, lfilter, resample_poly, sosfilt
 
 from duomic import RATE, Cleaner
 from duomic.echo.canceller import EchoCanceller
 from duomic.pipeline import Pipeline
-from rigs import scenes
+from rigs import scenes, shoebox
 
 LEFT, RIGHT, TALKER, TV, MOVED = range(5)
 LOUD = 0.1  # the echo's level at the microphones
@@ -22,16 +21,10 @@ CHUNK = 1024
 def _responses(seed):
     rng = np.random.default_rng(seed)
     size = rng.uniform([4, 3.5, 2.4], [6, 5, 2.8])
-    absorption, order = pyroomacoustics.inverse_sabine(rng.uniform(0.25, 0.45), size)
-    room = pyroomacoustics.ShoeBox(
-        size, RATE, materials=pyroomacoustics.Material(absorption), max_order=order
-    )
-    centre = np.array([size[0] / 2, 0.6, 0.9])
-    room.add_microphone_array((centre + np.outer([-0.5, 0.5], [scenes.SPACING, 0, 0])).T)
-    for offset in ([-0.2, 0.05, 0], [0.3, 0.05, 0], [-0.8, 1.1, 0.6], [1.3, 1.6, 0.2], [-0.1, 0.2, 0.05]):
-        room.add_source(centre + np.array(offset) * rng.uniform(0.7, 1.2, 3))
-    room.compute_rir()
-    return room.rir
+    t60, centre = rng.uniform(0.25, 0.45), np.array([size[0] / 2, 0.6, 0.9])
+    offsets = [[-0.2, 0.05, 0], [0.3, 0.05, 0], [-0.8, 1.1, 0.6], [1.3, 1.6, 0.2], [-0.1, 0.2, 0.05]]
+    sources = centre + offsets * rng.uniform(0.7, 1.2, (5, 3))
+    return shoebox.responses(size, t60, centre + np.outer([-0.5, 0.5], [scenes.SPACING, 0, 0]), sources)
 
 
 def heard(sound, source, seed=0):
