@@ -1,5 +1,6 @@
 """Linux Voice Assistant: installed from the user's checkout of it, or adopted where it already runs."""
 
+import os
 import pwd
 import re
 import shutil
@@ -51,6 +52,8 @@ def choose(record: Record, choice: str | None) -> None:
             raise DuomicError("Linux Voice Assistant is running already: use --assistant adopt, or stop it")
         record.assistant, record.assistant_unit = "installed", UNIT
         record.assistant_release = tree(Path(choice)).digest(salt=str(release.SITE))
+    adopted = record.assistant == "adopted"
+    record.assistant_preferences = (find_preferences() or record.assistant_preferences) if adopted else ""
 
 
 def build(changes: Changes, record: Record, choice: str | None, wheelhouse: Path | None) -> None:
@@ -90,6 +93,23 @@ def find_running() -> tuple[str, str]:
         shared = ("cron.service", "ssh.service", "rc-local.service", "docker.service")
         return user, unit[1] if unit and unit[1] not in shared else ""
     raise DuomicError("Linux Voice Assistant is not running: start it, so that its user can be found")
+
+
+def find_preferences() -> str:
+    """The running assistant's preferences file, by its path outside any container; or ""."""
+    for process in _processes(_COMMAND):
+        with suppress(OSError, ValueError):  # it has just ended
+            arguments = os.fsdecode((process / "cmdline").read_bytes())
+            named = re.findall(r"\0--preferences-file[\0=]([^\0]+)", arguments)
+            inside = (process / "cwd").readlink() / (named[-1] if named else "preferences.json")
+            mounts = [line.split()[3:5] for line in (process / "mountinfo").read_text().splitlines()]
+            for source, target in [["/", "/"], *mounts]:
+                if inside.is_relative_to(target):
+                    path = Path(source, inside.relative_to(target)).resolve()
+                    fits_a_unit = re.fullmatch(r"[\w/.@+-]+", str(path))
+                    if fits_a_unit and path.is_file() and path.samefile(f"{process}/root{inside}"):
+                        return str(path)
+    return ""
 
 
 def _processes(command: re.Pattern[bytes]) -> list[Path]:

@@ -19,6 +19,7 @@ class Record:
     assistant: str = "none"  # none, installed or adopted
     assistant_release: str = ""
     assistant_unit: str = ""
+    assistant_preferences: str = ""  # an adopted assistant's file, which names its wake word
     cedes_panel: bool = True  # the assistant's HAT script has the LEDs and button. 0.1.1 always assumed so
     detected_board: str = ""
     volatile_logs: bool = False

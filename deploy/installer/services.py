@@ -22,6 +22,7 @@ UNIT, SETUP_UNIT = "duomic.service", "duomic-setup.service"
 PIPEWIRE = ["pipewire.service", "pipewire-pulse.service", "wireplumber.service"]
 SOCKETS = ["pipewire.socket", "pipewire-pulse.socket"]
 AUDIO_FOLDERS = ["/run/duomic-audio", "/run/pipewire", "/run/pulse"]
+FOLLOW = UNITS / f"{UNIT}.d/assistant.conf"
 LINGER = Path("/var/lib/systemd/linger")
 JOURNAL = Path("/etc/systemd/journald.conf.d/90-duomic.conf")
 WIFI = Path("/etc/NetworkManager/conf.d/duomic.conf")
@@ -65,8 +66,11 @@ def files(record: Record, release: Path) -> Files:
     if record.assistant == "installed":
         folder = ASSISTANTS / record.assistant_release
         wanted |= _enabled(assistant.UNIT, user=record.audio_user, uid=uid(record.audio_user), folder=folder)
+        wanted[FOLLOW] = _text("follow-installed.conf")
     elif record.assistant_unit:
         wanted[UNITS / f"{record.assistant_unit}.d/duomic.conf"] = _text("adopted.conf")
+    if record.assistant == "adopted" and record.assistant_preferences:
+        wanted[FOLLOW] = _text("follow-adopted.conf", preferences=record.assistant_preferences)
     return wanted
 
 

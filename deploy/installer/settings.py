@@ -79,11 +79,14 @@ def take_files(incoming: Table, folder: Path) -> list[Path]:
     files = []
     for table in (value for value in incoming.values() if isinstance(value, dict)):
         for name, value in table.items():
-            if name.endswith(("file", "model")) and isinstance(value, str):
+            if (name.endswith(("file", "model")) or name == "word") and isinstance(value, str):
                 path = folder / value
                 if path.is_file() and path.resolve().is_relative_to(folder.resolve()):
                     files.append(path)
                     table[name] = path.name
+                    if table is incoming.get("wake"):  # a model is a manifest and its weights
+                        pair = {path.with_suffix(".json"), path.with_suffix(".tflite")} - {path}
+                        files += filter(Path.is_file, pair)
                     if table is incoming.get("commands"):
                         files += path.parent.glob("enrolled")  # the phrases taught with `duomic enroll`
     return files

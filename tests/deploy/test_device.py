@@ -176,10 +176,14 @@ def wake(pi):
     pi.play(0 * (sound := assistant.wake_word()))
     until(lambda: ":6053" in pi.sh("ss -Hltn"), 120)
     threading.Timer(5, pi.play, [sound]).start()  # a word said while the client connects is never answered
-    phrase, heard = assistant.converse(pi.network.enter, pi.address)
+    phrases, heard = assistant.converse(pi.network.enter, pi.address)
     pi.play(0 * sound)
-    assert phrase == "Okay Nabu"
+    assert phrases == ["Okay Nabu"]
     assert np.abs(heard).max() > 0.01  # what is said next arrives too
+
+
+def follows_its_word(pi):
+    until(lambda: json.loads(pi.sh("cat /run/duomic/status.json"))["wake_word"] == "okay_nabu", pause=1)
 
 
 @needs_assistant
@@ -195,6 +199,7 @@ def test_an_installed_assistant_wakes_through_duomic(pi):
     assert "panel" not in settings(pi)  # duomic keeps the LEDs and the button
     assert "127.0.0.1:6055" in pi.sh("ss -Hltn")
     until(lambda: "lva" not in json.loads(pi.sh("cat /run/duomic/status.json"))["problems"], 120)
+    follows_its_word(pi)
 
 
 @needs_assistant
@@ -218,6 +223,7 @@ def test_a_running_assistant_is_adopted_and_outlives_duomic(pi):
     pi.sh(f"{INSTALL} --assistant adopt")
     assert pi.sh(f"{INSTALL} --assistant adopt").startswith("nothing to change")
     wake(pi)
+    follows_its_word(pi)
     assert set(pi.sh("ps -o user= -C pipewire-pulse").split()) == {"pi"}
 
     pi.sh("duomic-install remove; systemctl is-active own; test -e /var/lib/systemd/linger/pi")

@@ -223,7 +223,7 @@ def test_the_kernels_from_the_build_are_used(guest):
 def test_it_fits_in_memory_with_the_assistant_and_leaves_the_card_alone(guest):
     if guest.sh("ls /etc/systemd/system").count("duomic-assistant"):
         guest.play(assistant.wake_word())
-        assert assistant.converse(guest.network.enter, "127.0.0.1", 900)[0] == "Okay Nabu"
+        assert assistant.converse(guest.network.enter, "127.0.0.1", 900)[0] == ["Okay Nabu"]
     report = guest.sh("""
         free -m; cat /sys/fs/cgroup/system.slice/duomic.service/memory.max /run/duomic/status.json; echo
         for pid in $(ps -o pid= -u duomic,duomic-audio); do

@@ -14,7 +14,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from duomic import DuomicError
-from installer import assistant, changes, image, release, system
+from installer import assistant, changes, image, release, services, settings, system
 from installer.changes import Changes, undo
 from installer.record import Record
 from rigs.broker import Broker
@@ -145,6 +145,28 @@ def test_the_assistant_s_own_hat_script_keeps_them(with_assistant, tmp_path):
     assert table == {}
 
 
+@pytest.mark.parametrize(
+    "arguments", [[], ["--preferences-file", "own/p.json"], ["--preferences-file=own/p.json"]]
+)
+def test_an_adopted_assistant_s_wake_word_is_followed(tmp_path, arguments):
+    put(tmp_path / "linux_voice_assistant/__main__.py", "print(flush=True); input()")
+    preferences = put(tmp_path / ("own/p.json" if arguments else "preferences.json"), "{}")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-m", "linux_voice_assistant", *arguments], **pipes) as running:
+        running.stdout.readline()
+        assistant.choose(record := Record(assistant="adopted"), None)  # as in an upgrade
+    assistant.choose(record, None)  # it need not be running again
+    assert f"BindReadOnlyPaths=-{preferences}:" in services.files(record, tmp_path)[services.FOLLOW].decode()
+    assistant.choose(record, "none")
+    assert services.FOLLOW not in services.files(record, tmp_path)
+
+
+def test_a_wake_word_model_is_copied_with_its_weights(tmp_path):
+    pair = {put(tmp_path / "words" / name, "") for name in ("mine.json", "mine.tflite")}
+    table = {"wake": {"word": "words/mine.json"}}
+    assert set(settings.take_files(table, tmp_path)) == pair and table["wake"]["word"] == "mine.json"
+
+
 def test_imager_gets_an_absolute_path_and_what_the_system_can_do(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert image.flash_command(Path("my pi.json")) == f"rpi-imager --repo '{tmp_path}/my pi.json'"
@@ -186,7 +208,8 @@ def test_an_install_gets_every_package():
 def test_the_pinned_versions_satisfy_the_package():
     project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
     pins = dict(re.findall(r"^(\S+)==(\S+)", release.REQUIREMENTS.read_text(), re.M))
-    for needed in map(Requirement, project["dependencies"] + project["optional-dependencies"]["alsa"]):
+    extras = project["optional-dependencies"]
+    for needed in map(Requirement, project["dependencies"] + extras["alsa"] + extras["wake"]):
         assert pins[needed.name] in needed.specifier
 
 

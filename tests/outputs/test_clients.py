@@ -4,7 +4,6 @@ import json
 import socket
 import subprocess
 import threading
-from contextlib import closing
 from queue import SimpleQueue
 
 import pytest
@@ -12,12 +11,9 @@ from websockets.sync.server import serve
 from wyoming.event import Event, read_event, write_event
 from wyoming.info import Describe, Info
 
-from duomic.outputs.base import ButtonPressed, Recognised
-from duomic.outputs.lva import LvaOutput
+from duomic.outputs.base import Recognised
 from duomic.outputs.wyoming import WyomingOutput
 from duomic.recognition.commands import Intent
-from duomic.service.controls import Controls
-from duomic.service.store import SavedControls
 from rigs import clients
 from rigs.alsa import Card, encode
 from rigs.broker import free_port, until
@@ -44,7 +40,7 @@ for topic, payload in json.load(sys.stdin):
 
 def test_wyoming_describes_itself_and_waits_for_a_taken_port():
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        output = WyomingOutput(*(address := taken.getsockname()), "kitchen")
+        output = WyomingOutput(*(address := taken.getsockname()), "kitchen", lambda: None)
         assert "wyoming.port" in output.problems["wyoming"]
     until(lambda: output.upkeep() or not output.problems)
     with socket.create_connection(address, 60) as client, client.makefile("rwb") as stream:
@@ -77,22 +73,6 @@ def test_the_listening_hint_follows_linux_voice_assistant(tmp_path, room):
             ]:
                 events.put(event)
                 daemon.status(lambda status: status["listening"] == listening, seconds=20)  # noqa: B023
-
-
-def test_push_to_talk_asks_linux_voice_assistant_to_listen():
-    asked, hints, controls = [], [], Controls(SavedControls(None, 1.0, 1.0))
-    controls.listeners.append(hints.append)
-
-    def assistant(connection):
-        connection.send('{"event": "idle"}')
-        asked.append(json.loads(connection.recv()))
-
-    with serve(assistant, "127.0.0.1", port := free_port()) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        with closing(LvaOutput(f"ws://127.0.0.1:{port}", controls)) as output:
-            until(lambda: hints)
-            output.notify(ButtonPressed("long_press"))
-            assert until(lambda: asked) == [{"command": "start_listening"}]
 
 
 @pytest.mark.slow

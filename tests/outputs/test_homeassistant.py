@@ -1,9 +1,7 @@
 """Discovery and the manual's automations, in a real Home Assistant."""
 
 import json
-import os
 import subprocess
-import sys
 import textwrap
 import time
 from contextlib import contextmanager
@@ -50,20 +48,9 @@ def home_assistant(folder, port):
             process.kill()
 
 
-@pytest.fixture
-def isolated(request):
-    """Runs the test again with only a loopback of its own, as Home Assistant opens a web server."""
-    if "DUOMIC_ISOLATED" in os.environ:
-        return True
-    clients.home_assistant()
-    inside = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-", sys.executable]
-    command = [*inside, "-m", "pytest", "-q", "-m", "slow", f"{request.path}::{request.node.name}"]
-    assert subprocess.run(command, env=os.environ | {"DUOMIC_ISOLATED": "1"}).returncode == 0
-    return False
-
-
 def test_entities_and_automations(tmp_path, isolated):
-    if isolated:
+    clients.home_assistant()
+    if isolated():
         with Broker(tmp_path) as broker, home_assistant(tmp_path, broker.port) as hass:
             card = Card(tmp_path, scenes.scene(None).mix)
             text = settings(broker.port, device={"id": "kitchen"})

@@ -1,19 +1,21 @@
 """Linux Voice Assistant, from the checkout in $DUOMIC_TEST_ASSISTANT, and Home Assistant's side of it."""
 
+import json
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 
-from rigs import roots
+from rigs import clients, roots
 from rigs.roots import run
 from rigs.speech import say, timeline
 
 CHECKOUT = Path(folder) if (folder := os.environ.get("DUOMIC_TEST_ASSISTANT")) else None
 
 _CLIENT = """
-import asyncio, sys
+import asyncio, json, sys
 from aioesphomeapi import APIClient
 
 async def main():
@@ -30,8 +32,9 @@ async def main():
     await client.connect(login=True)
     await client.list_entities_services()
     client.subscribe_voice_assistant(handle_start=start, handle_stop=stop, handle_audio=audio)
+    print(flush=True)
     await asyncio.wait_for(enough.wait(), float(sys.argv[2]))
-    print(words[0], heard.hex(), sep="\\n")
+    print(json.dumps([words, heard.hex()]))
 
 asyncio.run(main())
 """
@@ -43,13 +46,28 @@ def wake_word():
     return np.stack([voice, np.roll(voice, 1)], axis=1)
 
 
-def converse(enter, address, seconds=120):
-    """Connect as Home Assistant does, and wait for the wake word. Returns it, and the audio that follows."""
+def python():
+    """An environment that can run the checkout. It also needs Debian's libmpv2."""
+    return clients.package("linux-voice-assistant", "-r", CHECKOUT / "pyproject.toml")
+
+
+def converse(enter, address, seconds=120, *, python=None, on_ready=lambda: None):
+    """Connect as Home Assistant does. Returns the phrase of each request made, and the first 5 s of audio."""
 
     def build(path):
         run(roots.UV, "venv", "--relocatable", "--python", shutil.which("python3"), path)
         run(roots.UV, "pip", "install", "--python", path, "aioesphomeapi==45.3.1")
 
-    python = roots.cached("esphome", build) / "bin/python"
-    phrase, heard = run(*enter, python, "-c", _CLIENT, address, seconds).splitlines()
-    return phrase, np.frombuffer(bytes.fromhex(heard), "<i2") / 32768
+    command = [
+        *enter,
+        python or roots.cached("esphome", build) / "bin/python",
+        "-c",
+        _CLIENT,
+        address,
+        seconds,
+    ]
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as client:
+        client.stdout.readline()
+        on_ready()
+        phrases, heard = json.loads(client.stdout.read())
+    return phrases, np.frombuffer(bytes.fromhex(heard), "<i2") / 32768

@@ -29,11 +29,11 @@ def _python(version):
     return _environment(f"python-{version}", lambda folder: subprocess.run([*command, folder], check=True))
 
 
-def package(requirement):
-    """A Python 3.11 with one package from PyPI: these clients are older than 3.12."""
+def package(name, *requirements):
+    """A Python 3.11 with `requirements` from PyPI, or else `name`: these clients are older than 3.12."""
     python = sys.executable if sys.version_info < (3, 12) else _python("3.11")
     return _environment(
-        requirement.replace("==", "-"), lambda folder: _install(folder, requirement, python=python)
+        name.replace("==", "-"), lambda folder: _install(folder, *(requirements or [name]), python=python)
     )
 
 

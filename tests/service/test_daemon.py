@@ -17,7 +17,7 @@ from duomic.outputs.mqtt.clips import Clip
 from duomic.service import daemon as daemon_module
 from duomic.service import settings as settings_file
 from duomic.service import wiring
-from rigs import scenes
+from rigs import assistant, scenes
 from rigs.alsa import Card, encode
 from rigs.broker import until
 from rigs.daemon import Daemon, settings
@@ -225,16 +225,17 @@ sys.exit(main())
 
 
 def test_nothing_is_opened_imported_or_looked_up_under_the_audio_lock(tmp_path, broker):
-    card, subscriber = Card(tmp_path, scenes.images([scenes.clip("talk")])[0]), broker.subscribe()
+    card, subscriber = Card(tmp_path, assistant.wake_word()), broker.subscribe()
     with socket.create_server(("127.0.0.1", 0)) as taken, (tmp_path / "audit").open("w") as audit:
         wyoming, outputs = {"port": taken.getsockname()[1]}, {"microphone": "made later"}
-        text = settings(broker.port, hermes={}, wyoming=wyoming, outputs=outputs)
+        text = settings(broker.port, hermes={}, wake={}, wyoming=wyoming, outputs=outputs)
         with Daemon(
             tmp_path, text, env=card.env, stdout=audit, command=[sys.executable, "-c", AUDITED]
         ) as daemon:
             taken.close()
             os.mkfifo(tmp_path / "made later")
             subscriber.wait("utterance")
+            subscriber.wait("detected")
             broker.stop()
             broker.start()
             daemon.status(

@@ -24,6 +24,7 @@ class Chunk(NamedTuple):
     end_sample: int  # the capture position just after the voice's last sample
     end_s: float  # when that was captured, by time.monotonic
     new_talker_samples: int = 0  # if not 0, a new utterance began this many samples before `end_sample`
+    request: bool = False  # whoever said the wake word has the floor
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,15 @@ class Interrupted:
     """The next chunk does not follow the last. After a mute, audio still held must be discarded."""
 
     muted: bool
+
+
+@dataclass(frozen=True)
+class Woke:
+    """The wake word was heard, in the chunks written so far."""
+
+    word: str
+    probability: float
+    direction_deg: float | None
 
 
 @dataclass(frozen=True)
@@ -64,7 +74,9 @@ class LiveReadings:
     fields: dict[str, Any]
 
 
-Event = VoiceStarted | VoiceEnded | Interrupted | Recognised | ButtonPressed | StatusReport | LiveReadings
+Event = (
+    VoiceStarted | VoiceEnded | Interrupted | Woke | Recognised | ButtonPressed | StatusReport | LiveReadings
+)
 
 
 class Output:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from duomic.hardware.boards import Board
 from duomic.hardware.panel import Panel
-from duomic.outputs.base import Controller, Event, Output, StatusReport, VoiceEnded, VoiceStarted
+from duomic.outputs.base import Chunk, Controller, Event, Output, StatusReport, VoiceEnded, VoiceStarted
 
 ATTACH_S = 10.0  # the HAT may be found, or its button freed, after the start
 
@@ -16,7 +16,7 @@ class LedOutput(Output):
 
     def __init__(self, panel: Panel, board: Callable[[], Board], controls: Controller) -> None:
         self._panel, self._board, self._controls = panel, board, controls
-        self._present = self._failed = self._closed = False
+        self._present = self._request = self._failed = self._closed = False
         self._shown = "idle"
         self._changed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="leds", daemon=True)
@@ -33,13 +33,18 @@ class LedOutput(Output):
             wanted = "sharing"
         elif self._failed:
             wanted = "fault"
-        elif self._controls.remaining_s("listening"):
+        elif self._request or self._controls.remaining_s("listening"):
             wanted = "listening"
         else:
             wanted = "voice" if self._present else "idle"
         if wanted != self._shown:
             self._shown = wanted
             self._changed.set()
+
+    def write(self, chunk: Chunk) -> None:
+        if chunk.request != self._request:
+            self._request = chunk.request
+            self.poll()
 
     def notify(self, event: Event) -> None:
         match event:

@@ -2,6 +2,7 @@
 
 import os
 import termios
+from collections.abc import Callable
 from fcntl import ioctl
 
 import numpy as np
@@ -18,11 +19,13 @@ LEAD_IN = bytes(4 * 2048)  # silence sent first: PulseAudio and PipeWire 0.3 hav
 
 
 class VirtualMicrophone(Output):
+    """`relay` gives the voice to send for each chunk, where an assistant's output may hold it back."""
+
     name = "microphone"
     dropped_seconds: float = 0.0
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, path: str, relay: Callable[[Chunk], np.ndarray] | None = None) -> None:
+        self._path, self._relay = path, relay
         self._pipe: pipes.Pipe | None = None
         self._reopened: pipes.Pipe | None = None  # handed from `upkeep` to `write`
         self._resampler = soxr.ResampleStream(RATE, pipes.MICROPHONE_RATE, 1)
@@ -40,12 +43,13 @@ class VirtualMicrophone(Output):
                 self.problem = f"there is no virtual microphone: {error}"
 
     def write(self, chunk: Chunk) -> None:
+        voice = self._relay(chunk) if self._relay else chunk.voice
         if self._reopened:
             self._switch_pipe()
         if not self._pipe:
             self.dropped_seconds += len(chunk.voice) / RATE
             return
-        data = self._resampler.resample_chunk(chunk.voice)
+        data = self._resampler.resample_chunk(voice)
         try:
             written = os.writev(self._pipe.descriptor, (self._lead_in, data.data))
         except BlockingIOError:

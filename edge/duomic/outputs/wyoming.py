@@ -1,22 +1,33 @@
-"""A Wyoming microphone service. It streams from the moment a client connects, and never waits for one."""
+"""A Wyoming microphone and wake service, on one port. It never waits for a client.
+
+A client gets audio from the moment it connects. One that sends `detect` gets detections instead, and the
+audio that it sends is ignored: the wake word is heard at the microphones.
+"""
 
 import io
+import json
 import select
 import socket
 import struct
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from wyoming.audio import AudioChunk, AudioFormat
-from wyoming.event import Event, read_event, write_event
-from wyoming.info import Attribution, Describe, Info, MicProgram
+from wyoming.event import Event, write_event
+from wyoming.info import Attribution, Describe, Info, MicProgram, WakeModel, WakeProgram
+from wyoming.wake import Detect, Detection
 
 from duomic import RATE, __version__
-from duomic.outputs.base import PROBLEM_SHOWN_S, WIDTH, Chunk, Output
+from duomic.outputs import base
+from duomic.outputs.base import PROBLEM_SHOWN_S, WIDTH, Chunk, Interrupted, Output, Woke
+from duomic.outputs.handover import Handover
 
 MAX_CLIENTS = 8
-MAX_REQUEST_BYTES = 4096
+MAX_HEADER_BYTES = 4096
+MAX_READ_BYTES = 1 << 16  # in one poll: a wake client sends a tenth of this
+_CREDIT = Attribution("duomic", "")
 SEND_BUFFER_BYTES = 16384  # the kernel doubles this, to a second of audio
 MAX_BACKLOG_BYTES = RATE * WIDTH
 POLL_S = 0.2
@@ -37,17 +48,43 @@ def _chunk_header(size: int) -> bytes:
 class _Client:
     socket: socket.socket
     unsent: bytearray = field(default_factory=bytearray)
-    request: bytes = b""
+    detects: bool = False
+    _unread: bytes = b""
+    _body_bytes: int = 0  # left of the last event's data and payload
+
+    def event_types(self, received: bytes) -> Iterator[str]:
+        """Of the events whose headers are now whole. A line that is no header is passed over."""
+        self._unread += received
+        while True:
+            skipped = min(self._body_bytes, len(self._unread))
+            self._unread, self._body_bytes = self._unread[skipped:], self._body_bytes - skipped
+            line, whole, rest = self._unread.partition(b"\n")
+            self._unread = rest if whole else line[-MAX_HEADER_BYTES:]
+            if not whole:
+                return
+            try:
+                header = json.loads(line)
+                kind, size = (
+                    header["type"],
+                    (header.get("data_length") or 0) + (header.get("payload_length") or 0),
+                )
+                self._body_bytes = size if isinstance(size, int) and 0 < size < MAX_READ_BYTES else 0
+            except (KeyError, RecursionError, TypeError, ValueError):
+                continue
+            yield kind
 
 
 class WyomingOutput(Output):
+    """`wake_word()` is the word that the daemon listens for, if any."""
+
     name = "wyoming"
     dropped_seconds: float = 0.0
 
-    def __init__(self, host: str, port: int, name: str) -> None:
-        self._address = host, port
+    def __init__(self, host: str, port: int, name: str, wake_word: Callable[[], str | None]) -> None:
+        self._address, self._wake_word = (host, port), wake_word
+        self._handover = Handover(self._send_detection, grace=0)
         audio = AudioFormat(rate=RATE, width=WIDTH, channels=1)
-        microphone = MicProgram("duomic", Attribution("duomic", ""), True, name, __version__, audio)
+        microphone = MicProgram("duomic", _CREDIT, True, name, __version__, audio)
         self._info = _encode(Info(mic=[microphone]).event())
         self._server: socket.socket | None = None
         self._clients: dict[int, _Client] = {}
@@ -58,14 +95,25 @@ class WyomingOutput(Output):
     def upkeep(self) -> None:
         if self._server is None:
             self._listen()
+        elif any(client.detects for client in list(self._clients.values())) and not self._wake_word():
+            self._report("a Wyoming client waits for a wake word: add a [wake] table")
         elif time.monotonic() > self._shown_until:
             self.problem = None
 
     def write(self, chunk: Chunk) -> None:
-        if self._clients and chunk.pcm:
-            message = _chunk_header(len(chunk.pcm)) + chunk.pcm
-            for client in list(self._clients.values()):
-                self._send(client, message)
+        """A satellite streams from the detection on, so the words just before that are repeated."""
+        if not self._clients:
+            return
+        self._handover.write(chunk)
+        for pcm in [held.pcm for held in self._handover.release()] or [chunk.pcm]:
+            if pcm:
+                self._broadcast(_chunk_header(len(pcm)) + pcm, detects=False)
+
+    def notify(self, event: base.Event) -> None:
+        if isinstance(event, Woke) and any(client.detects for client in self._clients.values()):
+            self._handover.woke(assistant=False)
+        elif event == Interrupted(muted=True):
+            self._handover.cancel()
 
     def poll(self) -> None:
         """Accept new clients and answer their requests."""
@@ -118,15 +166,30 @@ class WyomingOutput(Output):
 
     def _receive(self, client: _Client) -> None:
         try:
-            received = client.socket.recv(MAX_REQUEST_BYTES)
+            received = client.socket.recv(MAX_READ_BYTES)
         except OSError:
             self._remove(client)
             return
         if not received:  # half-closed: it may still be reading
             self._poller.modify(client.socket, 0)
-        *lines, client.request = (client.request[-MAX_REQUEST_BYTES:] + received).split(b"\n")
-        if any(_is_describe(line) for line in lines):
-            self._send(client, self._info)
+        kinds = list(client.event_types(received))
+        client.detects |= any(map(Detect.is_type, kinds))
+        if any(map(Describe.is_type, kinds)):
+            self._send(client, self._wake_info() if client.detects else self._info)
+
+    def _wake_info(self) -> bytes:
+        word = self._wake_word()
+        models = [WakeModel(word, _CREDIT, True, word, None, ["en"], word.replace("_", " "))] if word else []
+        return _encode(
+            Info(wake=[WakeProgram("duomic", _CREDIT, True, "duomic", __version__, models)]).event()
+        )
+
+    def _send_detection(self) -> None:
+        self._broadcast(_encode(Detection(self._wake_word()).event()), detects=True)
+
+    def _broadcast(self, data: bytes, *, detects: bool) -> None:
+        for client in [client for client in self._clients.values() if client.detects == detects]:
+            self._send(client, data)
 
     def _send(self, client: _Client, data: bytes) -> None:
         client.unsent += data
@@ -148,11 +211,3 @@ class WyomingOutput(Output):
         del self._clients[client.socket.fileno()]
         self._poller.unregister(client.socket)
         client.socket.close()
-
-
-def _is_describe(line: bytes) -> bool:
-    try:
-        event = read_event(io.BytesIO(line))
-    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError):
-        return False
-    return event is not None and Describe.is_type(event.type)

@@ -11,7 +11,7 @@ import numpy as np
 
 from duomic import RATE
 from duomic.hardware.capture import Block
-from duomic.outputs.base import ButtonPressed, Chunk, Recognised
+from duomic.outputs.base import ButtonPressed, Chunk, Recognised, Woke
 from duomic.outputs.group import OutputGroup
 from duomic.pipeline import Pipeline
 from duomic.service.controls import Controls
@@ -77,8 +77,11 @@ class AudioLoop:
                 end_sample=self.samples - delay,
                 end_s=captured_at + (len(heard.voice) - delay) / RATE,
                 new_talker_samples=heard.new_talker_samples,
+                request=self.pipeline.cleaner.floor_given,
             )
             self.outputs.write(chunk)
+            if wake := heard.wake:
+                self.outputs.notify(Woke(wake.word, wake.probability, self.pipeline.cleaner.direction))
             for intent in heard.intents:
                 self.outputs.notify(Recognised(intent))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from duomic.errors import DuomicError, require_extra
 from duomic.outputs.mqtt import broker
+from duomic.recognition.wake import words
 from duomic.service.settings import Settings
 
 MAX_SOCKET_PATH_BYTES = 107  # sun_path in unix(7)
@@ -17,12 +18,18 @@ def check_quickly(settings: Settings) -> None:
         broker.configure(settings.mqtt, "")  # reads the password and certificates
     if settings.outputs.tap not in ("auto", "off"):
         _check_tap(Path(settings.outputs.tap))
+    if settings.wake:
+        _check_wake_word(settings.wake.word)
     require_extra("alsa", "alsaaudio", "the daemon")
 
 
 def check(settings: Settings) -> None:
     """The user's model and commands go through the daemon's own wiring."""
     check_quickly(settings)
+    if settings.wake and settings.wake.word:
+        from duomic.recognition.wake.detector import WakeDetector
+
+        WakeDetector(settings.wake.word)
     if settings.cleaner.model or settings.commands:
         from duomic.service import wiring
 
@@ -30,6 +37,13 @@ def check(settings: Settings) -> None:
             wiring.cleaner(settings)
         if recogniser := wiring.recogniser(settings, lambda _: None)[0]:
             recogniser.close()
+
+
+def _check_wake_word(word: str) -> None:
+    try:
+        words.manifest(word or words.BUILT_IN[0])
+    except DuomicError as error:
+        raise DuomicError(f"wake.word: {error}") from None
 
 
 def _check_tap(path: Path) -> None:

@@ -54,7 +54,13 @@ class Daemon:
             self._reporter = Reporter(self._device, loop, controls, capture, backgrounds)
             self._reporter.sources += [self._store, recogniser] if recogniser else [self._store]
             for output in wiring.outputs(
-                settings, controls, capture, intents, status=self._reporter.status, on_button=loop.on_button
+                settings,
+                controls,
+                loop.pipeline,
+                capture,
+                intents,
+                status=self._reporter.status,
+                on_button=loop.on_button,
             ):
                 loop.outputs.add(output)
             self._opened = opened.pop_all()

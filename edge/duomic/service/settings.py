@@ -90,13 +90,35 @@ class WyomingSettings:
         check_address("wyoming", self.host, self.port)
 
 
+def _installed_preferences() -> Path | None:
+    """The installer names them in the service's unit, which a rollback replaces, unlike the settings."""
+    return Path(path) if (path := os.environ.get("DUOMIC_LVA_PREFERENCES")) else None
+
+
 @dataclass(frozen=True)
 class LvaSettings:
     url: str = "ws://127.0.0.1:6055"
+    preferences: Path | None = field(default_factory=_installed_preferences)
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"wss?://[^\s/]+\S*", self.url):
             raise DuomicError(f'lva.url = {self.url!r} must look like "ws://127.0.0.1:6055"')
+
+
+@dataclass(frozen=True)
+class WakeSettings:
+    word: str = ""  # if empty, the assistant's
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and not 0 < self.threshold < 1:
+            raise DuomicError(f"wake.threshold = {self.threshold:g} must be between 0 and 1, such as 0.9")
+
+    def resolved(self, folder: Path) -> Self:
+        """With a model's path starting at `folder`."""
+        word = self.word.strip()
+        is_file = word.lower().endswith((".json", ".tflite"))
+        return replace(self, word=word_or_path(word, folder) if is_file else word)
 
 
 @dataclass(frozen=True)
@@ -119,6 +141,7 @@ class Settings:
     hermes: HermesSettings | None = None
     wyoming: WyomingSettings | None = None
     lva: LvaSettings | None = None
+    wake: WakeSettings | None = None
     commands: CommandSettings | None = None
 
     def __post_init__(self) -> None:
@@ -151,7 +174,10 @@ def load(path: Path | None = None) -> Settings:
     except DuomicError as error:
         raise DuomicError(f"{path}: {error}") from None
     capture, outputs = settings.capture.resolved(folder), settings.outputs.resolved(folder)
-    settings = replace(settings, capture=capture, outputs=outputs)
+    wake = settings.wake.resolved(folder) if settings.wake else None
+    if "wake" not in table and settings.lva and settings.lva.preferences:
+        wake = WakeSettings()
+    settings = replace(settings, capture=capture, outputs=outputs, wake=wake)
     return settings if "block_ms" in table.get("capture", {}) else _with_default_block(settings)
 
 
@@ -172,7 +198,7 @@ def _with_default_block(settings: Settings) -> Settings:
     """Long blocks take a quarter less CPU. Short ones are kept where the delay matters."""
     microphone = pipes.chosen(settings.outputs.microphone, pipes.MICROPHONE)
     reference = pipes.chosen(settings.capture.reference, pipes.PLAYBACK)
-    if microphone or reference or settings.outputs.alsa or settings.commands:
+    if microphone or reference or settings.outputs.alsa or settings.commands or settings.wake:
         return settings
     return replace(settings, capture=replace(settings.capture, block_ms=LONG_BLOCK_MS))
 

@@ -71,6 +71,7 @@ class Reporter:
                 "delay_samples": loop.pipeline.delay,
                 "audio_seconds": round(loop.samples / RATE, 3),
                 "uptime_seconds": round(time.monotonic() - self._started_at),
+                "wake_word": self._wake_word(),
                 "mqtt_connected": False,
                 "mqtt_connections": 0,
                 "capture": capture | {"levels_db": readings["levels_db"]},
@@ -114,6 +115,9 @@ class Reporter:
             "listening": controls.remaining_s("listening") > 0,
         }
 
+    def _wake_word(self) -> str | None:
+        return wake.word if (wake := self._loop.pipeline.wake) else None
+
     def _readings(self) -> dict[str, Any]:
         """Every field that describes the room belongs here: a mute blanks them all."""
         cleaner = self._loop.pipeline.cleaner
@@ -135,7 +139,7 @@ class Reporter:
         now, muted, cleaner = time.monotonic(), self._loop.pipeline.muted, self._loop.pipeline.cleaner
         background = None if muted else (self._backgrounds.kind, cleaner.sounding)
         blank = muted or None in self._capture.status()["levels_db"]  # as just after an unmute
-        fields = self._health.summary(), self._control_fields(), blank, cleaner.places
+        fields = self._health.summary(), self._control_fields(), blank, cleaner.places, self._wake_word()
         interval_s = STATUS_S if background == self._published_background else BACKGROUND_S
         if fields == self._published and now < self._published_at + interval_s:
             return False

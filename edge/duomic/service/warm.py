@@ -26,16 +26,26 @@ def warm() -> None:
 
 def _cleaner() -> None:
     from duomic.pipeline import Pipeline
+    from duomic.recognition.wake import words
+    from duomic.recognition.wake.listener import WakeListener
     from duomic.separation.live.cleaner import Cleaner
 
-    Pipeline(Cleaner()).warm_up()
+    Pipeline(cleaner := Cleaner()).warm_up()
+    if words.available():
+        WakeListener(words.BUILT_IN[0], cleaner)
 
 
 def _echo() -> None:
     from duomic.echo.canceller import EchoCanceller
 
     EchoCanceller().warm_up()
-    for name in ("outputs.wyoming", "service.daemon", "outputs.lva", "service.recognition"):
+    for name in (
+        "outputs.wyoming",
+        "service.daemon",
+        "outputs.lva",
+        "service.recognition",
+        "service.wake_word",
+    ):
         import_module(f"duomic.{name}")
 
 

@@ -23,6 +23,7 @@ from duomic.outputs.stdout import StandardOutput
 from duomic.outputs.tap import Tap
 from duomic.pipeline import Pipeline
 from duomic.separation.live.cleaner import Cleaner
+from duomic.service.controls import Controls
 from duomic.service.settings import Settings
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ def pipeline(settings: Settings, capture: Capture, recogniser: "ThreadedRecognis
 
 def outputs(
     settings: Settings,
-    controls: Controller,
+    controls: Controls,
+    pipeline: Pipeline,
     capture: Capture,
     intents: Sequence[str],
     *,
@@ -75,22 +77,34 @@ def outputs(
     on_button: Callable[[str], None],
 ) -> Iterator[Output]:
     """In the order in which they get each block: local readers first."""
+    lva = None
+    if settings.wake:
+        from duomic.service.wake_word import WakeWord
+
+        yield WakeWord(
+            settings.wake, settings.lva.preferences if settings.lva else None, pipeline, controls.lock
+        )
+    if settings.lva:
+        from duomic.outputs.lva import LvaOutput
+
+        yield (lva := LvaOutput(settings.lva.url, controls, wakes=bool(settings.wake)))
     if settings.outputs.stdout:
         yield StandardOutput()
     if path := pipes.chosen(settings.outputs.microphone, pipes.MICROPHONE):
-        yield VirtualMicrophone(path)
+        yield VirtualMicrophone(path, lva.relay if lva else None)
     if settings.outputs.alsa:
         yield AlsaOutput(settings.outputs.alsa)
     if settings.wyoming:
         from duomic.outputs.wyoming import WyomingOutput
 
         name = settings.device.name or settings.device.id
-        yield WyomingOutput(settings.wyoming.host, settings.wyoming.port, name)
+        yield WyomingOutput(
+            settings.wyoming.host,
+            settings.wyoming.port,
+            name,
+            lambda: pipeline.wake.word if pipeline.wake else None,
+        )
     yield from mqtt_outputs(settings, controls, intents)
-    if settings.lva:
-        from duomic.outputs.lva import LvaOutput
-
-        yield LvaOutput(settings.lva.url, controls)
     panel = Panel(capture.board, leds=settings.panel.leds, button=settings.panel.button, on_button=on_button)
     yield LedOutput(panel, lambda: capture.board, controls)
     yield Tap(settings.outputs.tap, status=status)
@@ -107,4 +121,4 @@ def mqtt_outputs(settings: Settings, controls: Controller, intents: Sequence[str
     yield (requests := Requests(connection))
     yield Preview(connection, requests, controls)
     if settings.hermes:
-        yield HermesOutput(connection, settings.hermes, controls)
+        yield HermesOutput(connection, settings.hermes, controls, wakes=bool(settings.wake))

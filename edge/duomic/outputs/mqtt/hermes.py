@@ -1,13 +1,17 @@
-"""Rhasspy's Hermes protocol: audio frames and intents out, its listening state in."""
+"""Rhasspy's Hermes protocol: audio frames, wakes and intents out, its listening state in."""
 
 import json
+import math
+import re
+import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from paho.mqtt.client import MQTTMessage
 
 from duomic.errors import DuomicError
-from duomic.outputs.base import Chunk, Controller, Event, Output, Recognised
+from duomic.outputs.base import Chunk, Controller, Event, Interrupted, Output, Recognised, Woke
+from duomic.outputs.handover import Handover
 from duomic.outputs.mqtt.broker import AudioMode, check_topic
 from duomic.outputs.mqtt.clips import Clip, Cutter
 from duomic.outputs.mqtt.connection import Connection
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
     from duomic.recognition.commands import Intent
 
 FRAME_S = 0.128
+TOGGLE_S = 60.0  # after which a session's or a sound's toggleOff lapses, should its toggleOn be lost
+_REASONS = ("dialogueSession", "playAudio", "ttsSay")
 _LISTENING = {
     "hermes/asr/startListening": True,
     "hermes/asr/stopListening": False,
@@ -38,23 +44,57 @@ class HermesSettings:
 
 
 class HermesOutput(Output):
-    def __init__(self, connection: Connection, hermes: HermesSettings, controls: Controller) -> None:
+    """With `wakes`, duomic's wake word starts a session, unless Rhasspy's own detector does."""
+
+    def __init__(
+        self, connection: Connection, hermes: HermesSettings, controls: Controller, *, wakes: bool
+    ) -> None:
         self._connection, self._controls = connection, controls
         self._site = hermes.site_id or connection.device
         self._mode = hermes.audio or connection.broker.audio
         self._frames = Cutter(FRAME_S, self._send_frame)
         for topic in _LISTENING:
             connection.subscribe(topic, self._on_asr)
+        self._wakes, self._word = wakes, ""
+        self._handover = Handover(self._send_detection)
+        self._off_until: dict[str, float] = {}  # by the reason that Rhasspy gave
+        if wakes:
+            connection.subscribe("hermes/hotword/+/detected", self._on_detected)
+            for topic in ("hermes/hotword/toggleOff", "hermes/hotword/toggleOn"):
+                connection.subscribe(topic, self._on_toggle)
 
     def write(self, chunk: Chunk) -> None:
-        if self._mode != "off":
+        if self._wakes:
+            self._handover.write(chunk)
+        if self._mode != "off" and not self._handover.holding:
             listening = self._controls.remaining_s("listening") > 0  # silence is what ends its command
             self._frames.write(chunk, chunk.present or listening or self._mode == "continuous")
 
     def notify(self, event: Event) -> None:
         self._frames.notify(event)
-        if isinstance(event, Recognised):
-            self._send_intent(event.intent)
+        match event:
+            case Recognised(intent):
+                self._send_intent(intent)
+            case Woke(word) if self._wakes and not self._toggled_off():
+                self._word = word
+                self._handover.woke(assistant=False)
+            case Interrupted(muted=True):
+                self._handover.cancel()
+
+    def _toggled_off(self) -> bool:
+        return time.monotonic() < max(self._off_until.values(), default=0)
+
+    def _send_detection(self) -> None:
+        name = re.sub(r"\W", "_", self._word, flags=re.ASCII)  # one topic level
+        message = {"modelId": self._word, "modelType": "universal", "siteId": self._site}
+        self._connection.publish_timely(f"hermes/hotword/{name}/detected", json.dumps(message).encode())
+
+    def _replay(self) -> None:
+        """The held words are due now. They replace the unfinished frame."""
+        if (held := self._handover.release()) and self._mode != "off":
+            self._frames.notify(Interrupted(muted=True))
+            for chunk in held:
+                self._frames.write(chunk._replace(end_s=time.monotonic()), True)
 
     def _send_intent(self, intent: "Intent") -> None:
         confidence = round(intent.confidence, 3)
@@ -83,9 +123,31 @@ class HermesOutput(Output):
         self._connection.publish_timely(topic, clip.to_wav(stamped=False), age_s, clip.seconds)
 
     def _on_asr(self, message: MQTTMessage) -> None:
-        try:
-            site = json.loads(message.payload).get("siteId", "default")
-        except (AttributeError, RecursionError, ValueError):
-            return
-        if site == self._site and not message.retain:
+        if self._fields(message) is not None:
             self._controls.set_timer("listening", _LISTENING[message.topic])
+            if _LISTENING[message.topic]:
+                self._replay()
+
+    def _on_detected(self, message: MQTTMessage) -> None:
+        if self._fields(message) is not None:
+            self._handover.woke(assistant=True)
+
+    def _on_toggle(self, message: MQTTMessage) -> None:
+        """Only the user's own toggle has no reason."""
+        if (fields := self._fields(message)) is None:
+            return
+        reason = fields.get("reason") if fields.get("reason") in _REASONS else ""
+        if message.topic.endswith("Off"):
+            self._off_until[str(reason)] = time.monotonic() + (TOGGLE_S if reason else math.inf)
+        elif reason:
+            self._off_until.pop(reason, None)
+        else:
+            self._off_until.clear()
+
+    def _fields(self, message: MQTTMessage) -> dict[str, Any] | None:
+        """None unless it is a fresh message for this site."""
+        try:
+            fields = json.loads(message.payload)
+            return fields if fields.get("siteId", "default") == self._site and not message.retain else None
+        except (AttributeError, RecursionError, ValueError):
+            return None

@@ -119,6 +119,7 @@ def describe(device: str, name: str, topic: str, intents: Sequence[str]) -> dict
         "button": entity(
             "event", "Button", None, "button", device_class="button", event_types=["press", "long_press"]
         ),
+        "wake": entity("event", "Wake word", None, "wake", event_types=["wake"], icon="mdi:account-voice"),
         "voice": entity("binary_sensor", "Voice", None, "presence", device_class="sound", **disabled),
         "direction": gauge("Direction", "direction", "°", "event"),
         "left_level": gauge("Left level", "levels_db[0]", "dB"),

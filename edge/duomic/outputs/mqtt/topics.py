@@ -15,6 +15,7 @@ from duomic.outputs.base import (
     StatusReport,
     VoiceEnded,
     VoiceStarted,
+    Woke,
 )
 from duomic.outputs.mqtt.clips import Clip, Cutter
 from duomic.outputs.mqtt.connection import Connection
@@ -22,6 +23,10 @@ from duomic.outputs.mqtt.connection import Connection
 FRAME_S = 0.256
 UTTERANCE_S = 30.0
 NEW_TALKER_S = 1.5  # the longest that the pipeline takes to report one
+
+
+def _whole(degrees: float | None) -> int | None:
+    return None if degrees is None else round(degrees)
 
 
 class TopicsOutput(Output):
@@ -51,6 +56,11 @@ class TopicsOutput(Output):
                 self._send_voice_event(True, direction_deg)
             case VoiceEnded(direction_deg, seconds):
                 self._send_voice_event(False, direction_deg, seconds=round(seconds, 2))
+            case Woke(word, probability, direction_deg):
+                details = {"probability": round(probability, 3), "direction": _whole(direction_deg)}
+                connection.publish_timely(
+                    prefix + "wake", self._encode("wake", word=word, **details).encode()
+                )
             case ButtonPressed(kind):
                 connection.publish(prefix + "button", self._encode(kind))
             case Recognised(intent):
@@ -69,7 +79,7 @@ class TopicsOutput(Output):
         return json.dumps(header | details)
 
     def _send_voice_event(self, present: bool, direction_deg: float | None, **details: Any) -> None:
-        direction = None if direction_deg is None else round(direction_deg)
+        direction = _whole(direction_deg)
         payload = self._encode("voice_start" if present else "voice_end", direction=direction, **details)
         self._connection.publish(self._prefix + "event", payload)
         self._present = present
