@@ -42,7 +42,7 @@ class Device:
         controls = Controls(SavedControls(None, 1.0, 1.0))
         controls.listeners.append(self._want_status)
         self.outputs = OutputGroup(lambda: 0.0)
-        for output in mqtt_outputs(settings, controls, ()):
+        for output in mqtt_outputs(settings, controls, tuple):
             self.outputs.add(output)
         self.connection = next(output for output in self.outputs if isinstance(output, Connection))
         self._pcm, self._every_s = pcm, every_s

@@ -1,5 +1,6 @@
 """The signal path, block by block: cancel the echo, clean, listen for the wake word, recognise. No I/O."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from duomic.recognition.utterances import UtteranceTracker
 
 if TYPE_CHECKING:
     from duomic.echo.canceller import EchoCanceller
-    from duomic.recognition.commands import Intent
+    from duomic.recognition.commands import Intent, Miss
     from duomic.recognition.wake.listener import Wake, WakeListener
     from duomic.separation.live.cleaner import Cleaner
 
@@ -18,7 +19,7 @@ UNMUTE_SAMPLES = 2048  # dropped after an unmute: the longest capture block, whi
 
 
 class Recogniser(Protocol):
-    def process(self, voice: np.ndarray, background: np.ndarray) -> "list[Intent]": ...
+    def process(self, voice: np.ndarray, background: np.ndarray) -> "Sequence[Intent | Miss]": ...
 
     def wake(self, phrase: str) -> None: ...
 
@@ -31,7 +32,7 @@ class Heard(NamedTuple):
     background: np.ndarray  # (n,) float32
     present: bool
     muted: bool  # all is zeros, and the microphones must not be passed on either
-    intents: "list[Intent]"
+    intents: "Sequence[Intent | Miss]"
     wake: "Wake | None" = None
     new_talker_samples: int = 0  # if not 0, the last so many samples of the voice begin a new utterance
 

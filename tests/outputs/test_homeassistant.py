@@ -1,23 +1,41 @@
-"""Discovery and the manual's automations, in a real Home Assistant."""
+"""Discovery and the blueprints, in a real Home Assistant."""
 
 import json
+import shutil
 import subprocess
-import textwrap
 import time
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from duomic import RATE
 from duomic.outputs.base import ButtonPressed, Recognised
 from duomic.recognition.commands import Intent
-from rigs import clients, scenes
+from rigs import clients, live, moonshine, scenes
 from rigs.alsa import Card
 from rigs.broker import Broker, until
-from rigs.daemon import Daemon, Device, examples, settings
+from rigs.daemon import Daemon, Device, settings
+from rigs.roots import REPO
+from rigs.speech import say, timeline
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
+INPUTS = {
+    "tv_hint": {"tv": "media_player.tv", "hint": "switch.duomic_kitchen_tv"},
+    "duck_tv": {"tv": "media_player.tv", "listening": "switch.duomic_kitchen_listening"},
+    "commands": {
+        "intents": ["event.duomic_kitchen_intent", "event.duomic_lounge_intent"],
+        "own_intents": ["Move"],
+    },
+    "clean_up": {},
+}
+COMMANDS = """wake = "okay nabu"
+[intents]
+Level = "set the (kitchen | garage) lights to {0..100:level} percent"
+"""
 
 
 class Hass:
@@ -37,8 +55,13 @@ class Hass:
 @contextmanager
 def home_assistant(folder, port):
     (folder := folder / "hass").mkdir()
-    automations = "".join("-\n" + textwrap.indent(text, "  ") for text in examples("assistants.md", "yaml"))
-    (folder / "configuration.yaml").write_text(f"http:\n  server_host: 127.0.0.1\nautomation:\n{automations}")
+    shutil.copytree(REPO / "blueprints", folder / "blueprints/automation/duomic")
+    assert {path.stem for path in REPO.glob("blueprints/*")} == set(INPUTS)
+    automations = [
+        {"use_blueprint": {"path": f"duomic/{name}.yaml", "input": INPUTS[name]}} for name in INPUTS
+    ]
+    configuration = {"http": {"server_host": "127.0.0.1"}, "automation": automations}
+    (folder / "configuration.yaml").write_text(json.dumps(configuration))
     command = [clients.home_assistant(), "-P", Path(clients.__file__).with_name("hass.py"), folder, str(port)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -52,12 +75,44 @@ def test_entities_and_automations(tmp_path, isolated):
     clients.home_assistant()
     if isolated():
         with Broker(tmp_path) as broker, home_assistant(tmp_path, broker.port) as hass:
-            card = Card(tmp_path, scenes.scene(None).mix)
-            text = settings(broker.port, device={"id": "kitchen"})
+            card = Card(tmp_path, scenes.scene(None).mix, board="respeaker-v2")
+            text = settings(broker.port, device={"id": "kitchen"}, capture={"device": "auto"})
             with Daemon(tmp_path, text, env=card.env) as daemon:
                 check_entities(hass, daemon, card)
                 check_hints(hass, daemon)
+                check_room(hass, card)
             check_events(hass, tmp_path, broker.port)
+            check_deletion(hass, tmp_path, broker)
+
+
+def test_a_request_spoken_over_a_tv_sets_the_light(tmp_path, isolated, model_directory):
+    clients.home_assistant()
+    moonshine.install(model_directory)
+    if not isolated():
+        return
+
+    def play(text):
+        """Over a TV that is 6 dB lower."""
+        spoken = timeline(say("okay naboo", "en-gb", 160), 0.3, say(text, "en-us+m3", 145))
+        tv, request = live.stage(16, (np.resize(scenes.clip("tv"), 16 * RATE), 0), (spoken, 8))[1]
+        card.play(tv / 2 + request)
+
+    (tmp_path / "commands.toml").write_text(COMMANDS)
+    card = Card(tmp_path, np.zeros((RATE, 2)), loop=False)
+    with Broker(tmp_path) as broker, home_assistant(tmp_path, broker.port) as hass:
+        text = settings(
+            broker.port, device={"id": "kitchen"}, commands={"file": "commands.toml", "sounds": "off"}
+        )
+        subscriber = broker.subscribe("duomic/kitchen/set/answer")
+        with Daemon(tmp_path, text, env=card.env):
+            hass.wait("event.duomic_kitchen_intent", "unknown")
+            play("set the kitchen lights to forty percent")
+            assert hass.wait("light.ceiling", "on")["brightness"] == round(0.4 * 255)
+            assert hass("state", "event.duomic_kitchen_wake")["word"] == "okay_nabu"
+            assert not subscriber.messages
+            play("set the garage lights to ninety percent")  # there is no garage
+            assert subscriber.wait("answer").payload == b"decline"
+            assert hass("state", "light.ceiling")["brightness"] == round(0.4 * 255)
 
 
 def check_entities(hass, daemon, card):
@@ -77,9 +132,13 @@ def check_entities(hass, daemon, card):
 
     hass("call", "number.set_value", {"entity_id": "number.duomic_kitchen_strength", "value": 0.5})
     hass.wait("number.duomic_kitchen_strength", "0.5")
+    hass("call", "number.set_value", {"entity_id": "number.duomic_kitchen_gain", "value": 20})
+    hass.wait("number.duomic_kitchen_gain", lambda found: float(found["state"]) == 20)
+    until(lambda: card.control("PGA Capture Volume") == [40, 40])
     for state in ("on", "off"):
         hass("call", f"switch.turn_{state}", {"entity_id": "switch.duomic_kitchen_mute"})
         hass.wait("switch.duomic_kitchen_mute", state)
+        hass.wait("sensor.duomic_kitchen_sounding", "unknown" if state == "on" else "nothing")
         daemon.status(lambda status: status["muted"] == (state == "on"))  # noqa: B023
     card.fault("unplugged")
     assert "unplugged" in hass.wait("sensor.duomic_kitchen_health", "failed")["problems"]
@@ -99,6 +158,35 @@ def check_hints(hass, daemon):
         until(lambda: [call["volume_level"] for call in hass("noted", "volumes")] == volumes)  # noqa: B023
     hass("pretend", "media_player.tv", "off", {})
     daemon.status(lambda status: not status["tv"])
+
+
+def check_room(hass, card):
+    def press(button):
+        hass("call", "button.press", {"entity_id": f"button.duomic_kitchen_{button}"})
+        return hass("state", "sensor.duomic_kitchen_places")["state"]
+
+    card.play(scenes.images([scenes.clip("tv")])[0])
+    until(lambda: press("this_is_the_tv") == "tv", pause=3)
+    hass.wait("sensor.duomic_kitchen_sounding", "tv")
+    press("forget_the_room")
+    hass.wait("sensor.duomic_kitchen_places", "nothing")
+
+
+def check_deletion(hass, folder, broker):
+    def retained():
+        (subscriber := broker.subscribe()).publish("end", "of the retained messages")
+        subscriber.wait("end")
+        return {message.topic for message in subscriber.messages if message.retain}
+
+    assert {"duomic/kitchen/status", "duomic/lounge/availability"} < retained()
+    hass("delete_device", "switch.duomic_lounge_mute")  # it is stopped
+    until(lambda: not any("lounge" in topic for topic in retained()), pause=0.5)
+    assert "duomic/kitchen/status" in retained()
+    with Device(folder, broker.port, device={"id": "kitchen"}).connect() as running:
+        hass.wait("switch.duomic_kitchen_mute", lambda found: found["state"] != "unavailable")
+        hass("delete_device", "switch.duomic_kitchen_mute")
+        running.until(lambda: running.connection.connections == 2)
+    assert not any("duomic" in topic for topic in retained())
 
 
 def check_events(hass, folder, port):

@@ -79,9 +79,7 @@ def test_the_microphone_is_on_by_itself_only_where_its_pipe_exists(fifo, tmp_pat
         chosen = Settings(
             outputs=OutputSettings(microphone=setting), wyoming=WyomingSettings(port=free_port())
         )
-        with closing(
-            next(wiring.outputs(chosen, None, None, None, (), status=dict, on_button=print))
-        ) as first:
+        with closing(next(wiring.outputs(chosen, None, None, None, None, status=dict))) as first:
             return first.name == "microphone"
 
     assert (is_on("absent", "auto"), is_on("fifo", "auto"), is_on("fifo", "off")) == (False, True, False)

@@ -162,6 +162,35 @@ def test_discovery_is_sent_again_on_home_assistants_birth(tmp_path, broker):
     ]
 
 
+def test_discovery_follows_the_commands(tmp_path, broker):
+    subscriber, intents = broker.subscribe(), ["Move"]
+    with Device(tmp_path, broker.port, intents).connect() as device:
+        device.outputs.poll()
+        intents[:] = ["Heat"]
+        for output in device.outputs:
+            output.upkeep()
+        device.until(lambda: len(subscriber.on("config")) == 2)
+    assert subscriber.on("config")[1].json["components"]["intent"]["event_types"] == ["Heat"]
+
+
+@pytest.mark.parametrize("end", ["stop", "power cut"])
+def test_a_device_that_is_deleted_while_it_runs_retains_nothing(tmp_path, broker, end):
+    subscriber = broker.subscribe()
+    with Device(tmp_path, broker.port).connect() as device:
+        device.notify(StatusReport({}))
+        settled(device, subscriber)
+        since = subscriber.publish("homeassistant/device/duomic-test/config", "", retain=True)
+        device.until(lambda: device.connection.connections == 2)
+        device.notify(StatusReport({}))
+        settled(device, subscriber)
+        assert not device.problems
+        if end == "power cut":
+            device.connection._drop(None)
+    subscriber.wait("availability", lambda message: message.payload == b"offline", since)
+    (later := broker.subscribe()).publish("end", "of the retained messages")
+    assert later.wait("end") and len(later.messages) == 1
+
+
 def test_hermes_audio_follows_its_listening_state_and_intents_go_to_both(tmp_path, broker):
     subscriber = broker.subscribe()
     with Device(tmp_path, broker.port, hermes={"site_id": "hall"}).connect() as device:

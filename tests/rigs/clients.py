@@ -41,11 +41,11 @@ def home_assistant():
     def build(folder):
         _install(folder, f"homeassistant=={HOME_ASSISTANT}", python=_python("3.14"))
         (root,) = folder.glob("lib/*/site-packages/homeassistant")
-        wanted, requirements = ["mqtt", "api", "automation"], ["aiohasupervisor"]
+        wanted, requirements = ["mqtt", "api", "automation", "conversation"], ["aiohasupervisor"]
         for name in wanted:
             manifest = json.loads((root / "components" / name / "manifest.json").read_text())
             requirements += manifest.get("requirements", [])
             wanted += [needed for needed in manifest.get("dependencies", []) if needed not in wanted]
         _install(folder, "-c", root / "package_constraints.txt", *requirements)
 
-    return _environment(f"homeassistant-{HOME_ASSISTANT}", build)
+    return _environment(f"homeassistant-{HOME_ASSISTANT}-assist", build)

@@ -120,7 +120,7 @@ class Device:
         (folder / "device.toml").write_text(settings(port, **tables))
         self.controls = Controls(SavedControls(None, 1.0, 1.0))
         self.outputs = OutputGroup(lambda: 30.0)
-        for output in mqtt_outputs(load(folder / "device.toml"), self.controls, intents):
+        for output in mqtt_outputs(load(folder / "device.toml"), self.controls, lambda: tuple(intents)):
             self.outputs.add(output)
         self.connection = next(iter(self.outputs))
         self.notify = self.outputs.notify

@@ -1,6 +1,7 @@
 """A real Home Assistant, run by its own Python: hass.py FOLDER BROKER_PORT.
 
-FOLDER holds its configuration.yaml. Each line of standard input is a JSON list that names a method of
+FOLDER holds its configuration. Its kitchen has one lamp.
+ Each line of standard input is a JSON list that names a method of
 `Remote` and its arguments, and is answered by one line of JSON.
 """
 
@@ -11,8 +12,19 @@ import sys
 
 from homeassistant import bootstrap, config, config_entries, core, loader
 from homeassistant.auth import auth_manager_from_config
-from homeassistant.helpers import entity_registry
+from homeassistant.components import light
+from homeassistant.helpers import area_registry, device_registry, entity_registry
 from homeassistant.setup import async_setup_component
+
+
+class Lamp(light.LightEntity):
+    _attr_name, _attr_unique_id, _attr_is_on, _attr_should_poll = "Ceiling", "ceiling", False, False
+    _attr_color_mode = light.ColorMode.BRIGHTNESS
+    _attr_supported_color_modes = frozenset([_attr_color_mode])
+
+    async def async_turn_on(self, brightness=255, **_):
+        self._attr_is_on, self._attr_brightness = True, brightness
+        self.async_write_ha_state()
 
 
 class Remote(logging.Handler):
@@ -26,7 +38,7 @@ class Remote(logging.Handler):
         return core.callback(lambda happened: self.log[kind].append(dict(happened.data)))
 
     def emit(self, record):
-        if any(part in record.name for part in ("mqtt", "automation", "template", "script")):
+        if any(part in record.name for part in ("mqtt", "automation", "template", "script", "blueprint")):
             self.log["complaints"].append(record.getMessage())
 
     async def noted(self, kind):
@@ -41,6 +53,12 @@ class Remote(logging.Handler):
 
     async def call(self, service, data):
         await self.hass.services.async_call(*service.split("."), data, blocking=True)
+
+    async def delete_device(self, entity):
+        """As the button on a device's page does."""
+        device_registry.async_get(self.hass).async_remove_device(
+            entity_registry.async_get(self.hass).async_get(entity).device_id
+        )
 
     async def enable_all(self):
         """Returns the entities that were disabled."""
@@ -62,8 +80,11 @@ async def start(folder, port):
     await bootstrap.async_load_base_functionality(hass)
     hass.auth = await auth_manager_from_config(hass, [], [])
     logging.getLogger().addHandler(remote := Remote(hass))
-    for domain in ("homeassistant", "http", "automation"):
+    for domain in ("homeassistant", "http", "light", "conversation", "automation"):
         assert await async_setup_component(hass, domain, settings), domain
+    await hass.data[light.DATA_COMPONENT].async_add_entities([Lamp()])
+    kitchen = area_registry.async_get(hass).async_create("Kitchen")
+    entity_registry.async_get(hass).async_update_entity("light.ceiling", area_id=kitchen.id)
     await hass.async_start()
     flow = await hass.config_entries.flow.async_init("mqtt", context={"source": "user"})
     plain = {"set_client_cert": False, "set_ca_cert": "off", "transport": "tcp"}

@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import signal
+import sys
 from pathlib import Path
 
 from duomic.kernels.loading import loading_kernels
@@ -33,7 +34,8 @@ def run(args: argparse.Namespace) -> None:
             return
     settings = settings_file.load(args.config)
     if args.check:
-        check(settings)
+        for warning in check(settings):
+            print(f"warning: {warning}", file=sys.stderr)
         print(f"{args.config or 'settings'}: ok")
         return
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 if TYPE_CHECKING:
     import numpy as np
 
-    from duomic.recognition.commands import Intent
+    from duomic.recognition.commands import Intent, Miss
 
 PROBLEM_SHOWN_S = 10.0  # how long a momentary problem stays in status
 WIDTH = 2  # bytes in a sample of `Chunk.pcm`
@@ -52,11 +52,24 @@ class Woke:
     word: str
     probability: float
     direction_deg: float | None
+    for_assistant: bool = True  # False if it is only the commands' wake word
 
 
 @dataclass(frozen=True)
 class Recognised:
     intent: "Intent"
+
+
+@dataclass(frozen=True)
+class Missed:
+    miss: "Miss"
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A command is to be confirmed, or declined, to whoever spoke it."""
+
+    confirmed: bool
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,16 @@ class LiveReadings:
 
 
 Event = (
-    VoiceStarted | VoiceEnded | Interrupted | Woke | Recognised | ButtonPressed | StatusReport | LiveReadings
+    VoiceStarted
+    | VoiceEnded
+    | Interrupted
+    | Woke
+    | Recognised
+    | Missed
+    | Answered
+    | ButtonPressed
+    | StatusReport
+    | LiveReadings
 )
 
 
@@ -124,6 +146,8 @@ class Controller(Protocol):
 
     @property
     def muted(self) -> bool: ...
+
+    def gain_range_db(self) -> tuple[float, float] | None: ...
 
     def command(self, name: str, text: str, *, stale: bool) -> None: ...
 

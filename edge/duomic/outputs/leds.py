@@ -3,12 +3,24 @@
 import threading
 import time
 from collections.abc import Callable
+from itertools import takewhile
 
 from duomic.hardware.boards import Board
 from duomic.hardware.panel import Panel
-from duomic.outputs.base import Chunk, Controller, Event, Output, StatusReport, VoiceEnded, VoiceStarted
+from duomic.outputs.base import (
+    Answered,
+    Chunk,
+    Controller,
+    Event,
+    Output,
+    StatusReport,
+    VoiceEnded,
+    VoiceStarted,
+)
 
 ATTACH_S = 10.0  # the HAT may be found, or its button freed, after the start
+BLINK_S = 0.15
+_BLINKS = {True: ["idle", "voice"] * 2, False: ["idle", "fault"] * 3}  # to confirm, and to decline
 
 
 class LedOutput(Output):
@@ -18,6 +30,7 @@ class LedOutput(Output):
         self._panel, self._board, self._controls = panel, board, controls
         self._present = self._request = self._failed = self._closed = False
         self._shown = "idle"
+        self._blinks: list[str] = []
         self._changed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="leds", daemon=True)
         self._thread.start()
@@ -50,6 +63,9 @@ class LedOutput(Output):
         match event:
             case VoiceStarted() | VoiceEnded():
                 self._present = isinstance(event, VoiceStarted)
+            case Answered(confirmed):
+                self._blinks = [*_BLINKS[confirmed], "idle"]
+                self._changed.set()
             case StatusReport(fields):
                 self._failed = fields["health"] == "failed"
         self.poll()
@@ -63,6 +79,10 @@ class LedOutput(Output):
     def _run(self) -> None:
         attach_at = 0.0
         while not self._closed:
+            blinks, self._blinks = self._blinks, []
+            for state in takewhile(lambda _: self._shown not in ("muted", "sharing"), blinks):
+                self._panel.show(state)
+                time.sleep(BLINK_S)
             self._panel.show(self._shown)
             if (now := time.monotonic()) >= attach_at:
                 attach_at = now + ATTACH_S

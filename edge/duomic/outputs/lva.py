@@ -66,7 +66,7 @@ class LvaOutput(Output):
         match event:
             case ButtonPressed("long_press") if not self._controls.muted:
                 self._start_listening()
-            case Woke() if self._wakes and self._connection and not self._muted:
+            case Woke(for_assistant=True) if self._wakes and self._connection and not self._muted:
                 if self._state in _ANSWERING or not self._handover.fed:
                     self._start_listening()  # with no hold, which would hide its word "stop"
                 elif self._state in _IDLE:

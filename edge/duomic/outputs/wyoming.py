@@ -75,7 +75,7 @@ class _Client:
 
 
 class WyomingOutput(Output):
-    """`wake_word()` is the word that the daemon listens for, if any."""
+    """`wake_word()` is the word that wakes the assistant, if any."""
 
     name = "wyoming"
     dropped_seconds: float = 0.0
@@ -95,7 +95,7 @@ class WyomingOutput(Output):
     def upkeep(self) -> None:
         if self._server is None:
             self._listen()
-        elif any(client.detects for client in list(self._clients.values())) and not self._wake_word():
+        elif self._has_wake_client() and not self._wake_word():
             self._report("a Wyoming client waits for a wake word: add a [wake] table")
         elif time.monotonic() > self._shown_until:
             self.problem = None
@@ -110,7 +110,7 @@ class WyomingOutput(Output):
                 self._broadcast(_chunk_header(len(pcm)) + pcm, detects=False)
 
     def notify(self, event: base.Event) -> None:
-        if isinstance(event, Woke) and any(client.detects for client in self._clients.values()):
+        if isinstance(event, Woke) and event.for_assistant and self._has_wake_client():
             self._handover.woke(assistant=False)
         elif event == Interrupted(muted=True):
             self._handover.cancel()
@@ -176,6 +176,9 @@ class WyomingOutput(Output):
         client.detects |= any(map(Detect.is_type, kinds))
         if any(map(Describe.is_type, kinds)):
             self._send(client, self._wake_info() if client.detects else self._info)
+
+    def _has_wake_client(self) -> bool:
+        return any(client.detects for client in list(self._clients.values()))
 
     def _wake_info(self) -> bytes:
         word = self._wake_word()

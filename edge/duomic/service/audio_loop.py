@@ -5,18 +5,21 @@ Everything here runs under the audio lock, so nothing here may wait on a disk, a
 
 import math
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from duomic import RATE
+from duomic.errors import DuomicError
 from duomic.hardware.capture import Block
-from duomic.outputs.base import ButtonPressed, Chunk, Recognised, Woke
+from duomic.outputs.base import Answered, ButtonPressed, Chunk, Missed, Recognised, Woke
 from duomic.outputs.group import OutputGroup
 from duomic.pipeline import Pipeline
 from duomic.service.controls import Controls
 
 if TYPE_CHECKING:
+    from duomic.recognition.commands import Intent, Miss
     from duomic.service.recognition import ThreadedRecogniser
 
 PAUSED_S = 0.15  # without audio, after which the outputs are polled from outside: longer than any block
@@ -28,11 +31,13 @@ class AudioLoop:
         self.pipeline = pipeline
         self.outputs = OutputGroup(lambda: pipeline.cleaner.direction)
         self.samples = 0  # captured so far
+        self.assistant_word: str | None = None  # the wake word that wakes the assistant
         self._controls, self._lock = controls, controls.lock
         self._last_block_at = time.monotonic()
         self._unmuted_at = math.inf
         self._running = False
         controls.listeners.append(self._apply)
+        controls.add_command("answer", self._command_answer)
         for control in ("mute", "strength"):
             self._apply(control)
 
@@ -81,9 +86,10 @@ class AudioLoop:
             )
             self.outputs.write(chunk)
             if wake := heard.wake:
-                self.outputs.notify(Woke(wake.word, wake.probability, self.pipeline.cleaner.direction))
-            for intent in heard.intents:
-                self.outputs.notify(Recognised(intent))
+                direction, for_assistant = self.pipeline.cleaner.direction, wake.word == self.assistant_word
+                self.outputs.notify(Woke(wake.word, wake.probability, direction, for_assistant))
+            if heard.intents:
+                self._report(heard.intents)
 
     def poll_if_paused(self) -> None:
         """Keep the sockets served while no audio drives them."""
@@ -106,8 +112,25 @@ class AudioLoop:
             if not self._running:
                 return
             self.outputs.poll()  # a mute that has arrived discards them
-            for intent in recogniser.collect():
-                self.outputs.notify(Recognised(intent))
+            self._report(recogniser.collect())
+
+    def _report(self, results: "Sequence[Intent | Miss]") -> None:
+        """A miss is declined only if it followed the wake word."""
+        from duomic.recognition.commands import Intent  # the recogniser has loaded it
+
+        for result in results:
+            if isinstance(result, Intent):
+                self.outputs.notify(Recognised(result))
+                self.outputs.notify(Answered(confirmed=True))
+            else:
+                self.outputs.notify(Missed(result))
+                if result.addressed:
+                    self.outputs.notify(Answered(confirmed=False))
+
+    def _command_answer(self, text: str) -> None:
+        if text not in ("confirm", "decline"):
+            raise DuomicError("send confirm or decline")
+        self.outputs.notify(Answered(confirmed=text == "confirm"))
 
     def _apply(self, control: str) -> None:
         controls, cleaner = self._controls, self.pipeline.cleaner

@@ -23,8 +23,8 @@ def check_quickly(settings: Settings) -> None:
     require_extra("alsa", "alsaaudio", "the daemon")
 
 
-def check(settings: Settings) -> None:
-    """The user's model and commands go through the daemon's own wiring."""
+def check(settings: Settings) -> list[str]:
+    """The user's model and commands go through the daemon's own wiring. Returns warnings."""
     check_quickly(settings)
     if settings.wake and settings.wake.word:
         from duomic.recognition.wake.detector import WakeDetector
@@ -35,8 +35,9 @@ def check(settings: Settings) -> None:
 
         if settings.cleaner.model:
             wiring.cleaner(settings)
-        if recogniser := wiring.recogniser(settings, lambda _: None)[0]:
-            recogniser.close()
+        if (live := wiring.commands(settings)) and live.commands:
+            return list(live.commands.warnings)
+    return []
 
 
 def _check_wake_word(word: str) -> None:

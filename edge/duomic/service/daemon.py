@@ -16,9 +16,10 @@ from duomic.service.audio_loop import PAUSED_S, AudioLoop
 from duomic.service.backgrounds import Backgrounds
 from duomic.service.controls import Controls
 from duomic.service.health import log
+from duomic.service.recognition import ThreadedRecogniser
 from duomic.service.room_keeper import RoomKeeper
 from duomic.service.settings import Settings
-from duomic.service.status import Reporter
+from duomic.service.status import HasProblems, Reporter
 from duomic.service.store import Saver, Store
 
 TICK_S = 1.0
@@ -43,8 +44,10 @@ class Daemon:
         with ExitStack() as opened:  # closes the parts again if a later one cannot be opened
             self._saver = Saver(self._store, self._wake)
             opened.callback(self._saver.close)
-            recogniser, intents = wiring.recogniser(settings, lambda source: loop.on_intents(source))
-            if recogniser:
+            recogniser, sources = None, list[HasProblems]([self._store])
+            if live := wiring.commands(settings):
+                recogniser = ThreadedRecogniser(live, lambda source: loop.on_intents(source))
+                sources += [live, recogniser]
                 opened.callback(recogniser.close)
             self._loop: AudioLoop = AudioLoop(wiring.pipeline(settings, capture, recogniser), controls)
             loop = self._loop
@@ -52,15 +55,9 @@ class Daemon:
             loop.outputs.add(backgrounds := Backgrounds(loop.pipeline.cleaner, controls.lock))
             loop.outputs.add(RoomKeeper(settings.device.room_file, loop.pipeline, controls))
             self._reporter = Reporter(self._device, loop, controls, capture, backgrounds)
-            self._reporter.sources += [self._store, recogniser] if recogniser else [self._store]
+            self._reporter.sources += sources
             for output in wiring.outputs(
-                settings,
-                controls,
-                loop.pipeline,
-                capture,
-                intents,
-                status=self._reporter.status,
-                on_button=loop.on_button,
+                settings, controls, loop, capture, live, status=self._reporter.status
             ):
                 loop.outputs.add(output)
             self._opened = opened.pop_all()

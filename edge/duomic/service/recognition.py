@@ -14,7 +14,7 @@ from duomic import RATE
 
 if TYPE_CHECKING:
     from duomic.pipeline import Recogniser
-    from duomic.recognition.commands import Intent
+    from duomic.recognition.commands import Intent, Miss
 
 MAX_BACKLOG = 5 * RATE  # samples. An intent later than this would surprise whoever spoke
 SHOWN_S = 10.0
@@ -31,7 +31,7 @@ class ThreadedRecogniser:
     def __init__(self, recogniser: "Recogniser", on_found: "Callable[[ThreadedRecogniser], None]") -> None:
         self._recogniser, self._on_found = recogniser, on_found
         self._blocks: SimpleQueue[tuple[int, _Block | str] | None] = SimpleQueue()  # text: a wake phrase
-        self._found: deque[tuple[int, Intent]] = deque()
+        self._found: deque[tuple[int, Intent | Miss]] = deque()
         self._epoch = 0  # rises at each reset: work from an earlier one is thrown away
         self._given = self._taken = 0  # samples, each counted by one thread
         self._problem, self._shown_until = "", 0.0
@@ -41,7 +41,7 @@ class ThreadedRecogniser:
     def problems(self) -> dict[str, str]:
         return {"recognition": self._problem} if time.monotonic() < self._shown_until else {}
 
-    def process(self, voice: np.ndarray, background: np.ndarray) -> "list[Intent]":
+    def process(self, voice: np.ndarray, background: np.ndarray) -> "list[Intent | Miss]":
         if self._given - self._taken > MAX_BACKLOG:
             self._report("recognition fell behind, and skipped some audio: use fewer phrases")
             self.reset()
@@ -50,7 +50,7 @@ class ThreadedRecogniser:
             self._blocks.put((self._epoch, (voice, background)))
         return self.collect() if self._found else []
 
-    def collect(self) -> "list[Intent]":
+    def collect(self) -> "list[Intent | Miss]":
         found = [self._found.popleft() for _ in range(len(self._found))]
         return [intent for epoch, intent in found if epoch == self._epoch]
 

@@ -124,6 +124,7 @@ class WakeSettings:
 @dataclass(frozen=True)
 class CommandSettings:
     file: Path | None = None
+    sounds: str = "default"  # an ALSA playback device, or "off"
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from duomic.errors import DuomicError
 
 _COMMANDS = 'wake = "computer"\n[intents]\nStop = "stop"\n'
+_TYPED_COMMANDS = _COMMANDS + 'Lights = "turn on the lights"\n'
 
 
 def warm() -> None:
@@ -43,8 +44,8 @@ def _echo() -> None:
         "outputs.wyoming",
         "service.daemon",
         "outputs.lva",
-        "service.recognition",
-        "service.wake_word",
+        "service.live_commands",
+        "service.wake_words",
     ):
         import_module(f"duomic.{name}")
 
@@ -52,7 +53,9 @@ def _echo() -> None:
 def _spotter() -> None:
     from duomic.recognition.commands import load_commands
     from duomic.recognition.spotter import Spotter
+    from duomic.recognition.typed import weights
 
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "commands.toml")).write_text(_COMMANDS)
-        Spotter(load_commands(path))
+        for text in [_COMMANDS, _TYPED_COMMANDS] if weights.path().exists() else [_COMMANDS]:
+            (path := Path(folder, "commands.toml")).write_text(text)
+            Spotter(load_commands(path))

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from duomic.hardware import pipes
 from duomic.hardware.boards import Board, boards
 from duomic.hardware.capture import Capture
 from duomic.hardware.panel import Panel
+from duomic.hardware.settings import word_or_path
 from duomic.outputs.alsa import AlsaOutput
 from duomic.outputs.base import Controller, Output
 from duomic.outputs.leds import LedOutput
@@ -19,29 +21,27 @@ from duomic.outputs.mqtt.homeassistant import Discovery
 from duomic.outputs.mqtt.preview import Preview
 from duomic.outputs.mqtt.requests import Requests
 from duomic.outputs.mqtt.topics import TopicsOutput
+from duomic.outputs.sounds import SoundOutput
 from duomic.outputs.stdout import StandardOutput
 from duomic.outputs.tap import Tap
 from duomic.pipeline import Pipeline
 from duomic.separation.live.cleaner import Cleaner
+from duomic.service.audio_loop import AudioLoop
 from duomic.service.controls import Controls
-from duomic.service.settings import Settings
+from duomic.service.settings import CommandSettings, Settings
 
 if TYPE_CHECKING:
+    from duomic.service.live_commands import LiveCommands
     from duomic.service.recognition import ThreadedRecogniser
 
 
-def recogniser(
-    settings: Settings, on_intents: "Callable[[ThreadedRecogniser], None]"
-) -> "tuple[ThreadedRecogniser | None, Sequence[str]]":
-    """Also returns the names of the intents."""
-    if not (settings.commands and settings.commands.file):
-        return None, ()
+def commands(settings: Settings) -> "LiveCommands | None":
+    if not (settings.commands and (file := settings.commands.file)):
+        return None
     from duomic.recognition.commands import load_commands
-    from duomic.recognition.spotter import Spotter
-    from duomic.service.recognition import ThreadedRecogniser
+    from duomic.service.live_commands import LiveCommands
 
-    commands = load_commands(settings.commands.file)
-    return ThreadedRecogniser(Spotter(commands), on_intents), commands.intents
+    return LiveCommands(lambda: load_commands(file), [file])
 
 
 def cleaner(settings: Settings, board: Board | None = None) -> Cleaner:
@@ -69,21 +69,21 @@ def pipeline(settings: Settings, capture: Capture, recogniser: "ThreadedRecognis
 def outputs(
     settings: Settings,
     controls: Controls,
-    pipeline: Pipeline,
+    loop: AudioLoop,
     capture: Capture,
-    intents: Sequence[str],
+    live: "LiveCommands | None",
     *,
     status: Callable[[], dict[str, Any]],
-    on_button: Callable[[str], None],
 ) -> Iterator[Output]:
     """In the order in which they get each block: local readers first."""
     lva = None
-    if settings.wake:
-        from duomic.service.wake_word import WakeWord
+    if settings.wake or live:
+        from duomic.service.wake_words import WakeWords
 
-        yield WakeWord(
-            settings.wake, settings.lva.preferences if settings.lva else None, pipeline, controls.lock
-        )
+        def commands_word() -> str | None:
+            return live.commands.detector_word if live and live.commands else None
+
+        yield WakeWords(settings, commands_word, loop, controls.lock)
     if settings.lva:
         from duomic.outputs.lva import LvaOutput
 
@@ -98,25 +98,30 @@ def outputs(
         from duomic.outputs.wyoming import WyomingOutput
 
         name = settings.device.name or settings.device.id
-        yield WyomingOutput(
-            settings.wyoming.host,
-            settings.wyoming.port,
-            name,
-            lambda: pipeline.wake.word if pipeline.wake else None,
-        )
-    yield from mqtt_outputs(settings, controls, intents)
-    panel = Panel(capture.board, leds=settings.panel.leds, button=settings.panel.button, on_button=on_button)
+        yield WyomingOutput(settings.wyoming.host, settings.wyoming.port, name, lambda: loop.assistant_word)
+    yield from mqtt_outputs(settings, controls, lambda: live.intents if live else ())
+    if (
+        live
+        and (device := (settings.commands or CommandSettings()).sounds)
+        and word_or_path(device, Path()) != "off"
+    ):
+        yield SoundOutput(device)
+    panel = Panel(
+        capture.board, leds=settings.panel.leds, button=settings.panel.button, on_button=loop.on_button
+    )
     yield LedOutput(panel, lambda: capture.board, controls)
     yield Tap(settings.outputs.tap, status=status)
 
 
-def mqtt_outputs(settings: Settings, controls: Controller, intents: Sequence[str]) -> Iterator[Output]:
+def mqtt_outputs(
+    settings: Settings, controls: Controller, intents: Callable[[], Sequence[str]]
+) -> Iterator[Output]:
     if not settings.mqtt:
         return
     yield (connection := Connection(settings.mqtt, settings.device.id))
     yield CommandReceiver(connection, controls)
     if settings.homeassistant:
-        yield Discovery(connection, settings.homeassistant.prefix, settings.device.name, intents)
+        yield Discovery(connection, settings.homeassistant.prefix, settings.device.name, intents, controls)
     yield TopicsOutput(connection, controls)
     yield (requests := Requests(connection))
     yield Preview(connection, requests, controls)

@@ -65,6 +65,9 @@ class Connection(Output):
         self.connected = False  # and caught up: messages handled before then were queued or retained
         self.backlogged = False  # the last poll left messages unread
         self.connections = 0
+        self.retains = True  # until `withdraw`
+        self._retained: set[str] = set()  # topics
+        self._will_retained = True
         self.announcers: list[Callable[[], None]] = []  # each publishes its state on a new connection
         self._handlers: dict[str, Callable[[MQTTMessage], None]] = {}
         self._qos: dict[str, int] = {}  # of each subscription
@@ -113,8 +116,17 @@ class Connection(Output):
 
     def publish(self, topic: str, payload: str, *, retain: bool = False) -> None:
         """Send state or an event at QoS 1. Nothing is kept for a later connection."""
+        if retain:
+            self._retained.add(topic)
         if self.connected:
-            self._publish_acknowledged(topic, payload, retain, None)
+            self._publish_acknowledged(topic, payload, retain and self.retains, None)
+
+    def withdraw(self) -> None:
+        """Clear the retained topics, and retain nothing more. `poll` then reconnects, to change the will."""
+        if self.retains:
+            self.retains = False
+            for topic in self._retained:
+                self._publish_acknowledged(topic, "", True, None)
 
     def publish_timely(self, topic: str, payload: bytes, age_s: float = 0, audio_s: float = 0) -> None:
         """Send something that happened `age_s` ago, in time or not at all."""
@@ -143,6 +155,10 @@ class Connection(Output):
         self._read(client)
         if self._socket.fileno() < 0:
             self._drop(self._reason_if_closed)
+            return
+        if self._will_retained and not self.retains and not self._unacknowledged:
+            client.disconnect()
+            self._drop(None)
             return
         if now > self._resubscribe_at and not self.backlogged:
             self._subscribe(client)
@@ -221,7 +237,8 @@ class Connection(Output):
     def _open(self) -> None:
         try:
             client = configure(self.broker, f"duomic-{self.device}", PingingClient, resume=True)
-            client.will_set(self.prefix + "availability", "offline", qos=1, retain=True)
+            self._will_retained = self.retains
+            client.will_set(self.prefix + "availability", "offline", qos=1, retain=self._will_retained)
             client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
             client.on_subscribe, client.on_pong = self._on_subscribe, partial(self._on_pong, client)
             for topic, handler in self._handlers.items():

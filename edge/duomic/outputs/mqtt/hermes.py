@@ -75,7 +75,7 @@ class HermesOutput(Output):
         match event:
             case Recognised(intent):
                 self._send_intent(intent)
-            case Woke(word) if self._wakes and not self._toggled_off():
+            case Woke(word, for_assistant=True) if self._wakes and not self._toggled_off():
                 self._word = word
                 self._handover.woke(assistant=False)
             case Interrupted(muted=True):

@@ -4,14 +4,14 @@ import json
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from paho.mqtt.client import MQTTMessage
 
 from duomic import __version__
-from duomic.outputs.base import Output
+from duomic.outputs.base import Controller, Output
 from duomic.outputs.mqtt.broker import check_topic
 from duomic.outputs.mqtt.connection import Connection
 
@@ -29,15 +29,26 @@ class HomeAssistantSettings:
 
 
 class Discovery(Output):
-    """Announces the device on each connection, and again whenever Home Assistant starts."""
+    """Announces the device on each connection, when its entities change, and when Home Assistant starts.
 
-    def __init__(self, connection: Connection, prefix: str, name: str, intents: Sequence[str]) -> None:
-        device = connection.device
+    Home Assistant clears the discovery topic when the user deletes the device, which then withdraws.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        prefix: str,
+        name: str,
+        intents: Callable[[], Sequence[str]],
+        controls: Controller,
+    ) -> None:
         self._connection, self._name = connection, name
-        self._config = json.dumps(describe(device, name or f"duomic {device}", connection.prefix, intents))
-        self._topic = f"{prefix}/device/duomic-{device}/config"
+        self._variable = lambda: (intents(), controls.gain_range_db())
+        self._announced: object = None
+        self._topic = f"{prefix}/device/duomic-{connection.device}/config"
         self._announce_at = math.inf
         connection.subscribe(f"{prefix}/status", self._on_birth)
+        connection.subscribe(self._topic, self._on_config)
         connection.announcers.append(self._announce)
 
     def status(self) -> dict[str, Any]:
@@ -47,16 +58,31 @@ class Discovery(Output):
         if time.monotonic() >= self._announce_at:
             self._connection.announce()
 
+    def upkeep(self) -> None:
+        if self._announced and self._announced != self._variable():
+            self._announce_at = 0
+
     def _announce(self) -> None:
         self._announce_at = math.inf
-        self._connection.publish(self._topic, self._config, retain=True)
+        connection, variable = self._connection, self._variable()
+        self._announced = variable
+        if connection.retains:
+            name = self._name or f"duomic {connection.device}"
+            config = describe(connection.device, name, connection.prefix, *variable)
+            connection.publish(self._topic, json.dumps(config), retain=True)
+
+    def _on_config(self, message: MQTTMessage) -> None:
+        if not message.payload:
+            self._connection.withdraw()
 
     def _on_birth(self, message: MQTTMessage) -> None:
         if message.payload == b"online" and self._announce_at == math.inf:
             self._announce_at = time.monotonic() + random.uniform(0, BIRTH_SPREAD_S)
 
 
-def describe(device: str, name: str, topic: str, intents: Sequence[str]) -> dict[str, Any]:
+def describe(
+    device: str, name: str, topic: str, intents: Sequence[str], gain_range_db: tuple[float, float] | None
+) -> dict[str, Any]:
     """The discovery message of the device whose topics start with `topic`."""
 
     def entity(
@@ -127,6 +153,18 @@ def describe(device: str, name: str, topic: str, intents: Sequence[str]) -> dict
         "reduction": gauge("Background reduction", "reduction_db", "dB"),
         "cpu": gauge("CPU load", "cpu | multiply(100) | round(1)", "%"),
     }
+    if gain_range_db:
+        components["gain"] = entity(
+            "number",
+            "Microphone gain",
+            "gain_db | round(0, 'floor', none)",
+            command_topic=topic + "set/gain",
+            unit_of_measurement="dB",
+            entity_category="config",
+            icon="mdi:microphone-settings",
+            min=math.ceil(gain_range_db[0]),
+            max=math.floor(gain_range_db[1]),
+        )
     if intents:
         components["intent"] = entity("event", "Intent", None, "intent", event_types=list(intents))
     for key, component in components.items():

@@ -66,7 +66,11 @@ class TopicsOutput(Output):
             case Recognised(intent):
                 confidence = round(intent.confidence, 3)
                 payload = self._encode(
-                    intent.name, text=intent.text, slots=intent.slots, confidence=confidence
+                    intent.name,
+                    text=intent.text,
+                    request=intent.request,
+                    slots=intent.slots,
+                    confidence=confidence,
                 )
                 connection.publish_timely(prefix + "intent", payload.encode())
             case StatusReport(fields):
