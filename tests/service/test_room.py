@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from duomic import RATE, DuomicError
+from duomic.echo.canceller import EchoCanceller
 from duomic.pipeline import Pipeline
 from duomic.separation.live import spatial_signature
 from duomic.separation.live.cleaner import Cleaner
@@ -13,6 +14,7 @@ from duomic.separation.live.room import Place, Room, taught_path
 from duomic.service import room_keeper
 from duomic.service.controls import Controls
 from duomic.service.store import SavedControls
+from rigs import scenes
 from rigs.alsa import Card
 from rigs.broker import until
 from rigs.daemon import Daemon, settings
@@ -115,3 +117,21 @@ def test_taught_places_are_taken_up_once(tmp_path, monkeypatch, place, model_dir
     assert Kept(tmp_path, monkeypatch).cleaner.places == ["fan"]
     with pytest.raises(DuomicError, match="stale"):
         kept.controls.command("room", "forget", stale=True)
+
+
+def test_the_echo_path_is_stored_and_restored(tmp_path, monkeypatch):
+    played = np.repeat(scenes.clip("tv")[: 6 * RATE, None], 2, axis=1)
+    heard = np.roll(scenes.images([played[:, 0]])[0], 800, axis=0)
+    kept = Kept(tmp_path, monkeypatch, echo := EchoCanceller())
+    for microphones, playback in zip(np.split(heard, 75), np.split(played, 75), strict=True):
+        echo.cancel(microphones, playback)
+    kept.after(3)
+    Kept(tmp_path, monkeypatch).keeper.close()  # a run with no reference keeps it
+    Kept(tmp_path, monkeypatch, restored := EchoCanceller())
+    assert restored.export_path().keys() == echo.export_path().keys()
+    for name, values in echo.export_path().items():
+        np.testing.assert_allclose(restored.export_path()[name], values, atol=0.01 * np.abs(values).max())
+
+    Room(echo_path={"weights": np.zeros(3, np.float32)}).save(kept.path)
+    Kept(tmp_path, monkeypatch, fresh := EchoCanceller())
+    assert fresh.export_path() is None

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,6 +29,9 @@ class RoomKeeper(Output):
         self._load_problem, self._shown_until = room.problem, now + PROBLEM_SHOWN_S
         self._save_problem: str | None = None
         self._taught_problem: str | None = None
+        if pipeline.echo and room.echo_path:
+            with suppress(DuomicError):  # it is learnt again
+                pipeline.echo.restore_path(room.echo_path)
         self._saved = room.revision, bool(room.echo_path)
         self._poll_at, self._save_after, self._refresh_at = now + POLL_S, -math.inf, now + REFRESH_S
         self._taught = self._taught_before_save() if not room.problem else set()
@@ -71,8 +75,9 @@ class RoomKeeper(Output):
     def _snapshot(self) -> Room:
         """A copy that the audio thread does not change."""
         with self._lock:
-            room = self._pipeline.cleaner.room
-            return replace(room, places=[replace(place) for place in room.places])
+            room, echo = self._pipeline.cleaner.room, self._pipeline.echo
+            echo_path = (echo.export_path() if echo else None) or room.echo_path
+            return replace(room, places=[replace(place) for place in room.places], echo_path=echo_path)
 
     def _save(self, room: Room) -> None:
         try:

@@ -12,8 +12,7 @@ from typing import Any, Self
 from duomic.errors import DuomicError
 from duomic.hardware import pipes
 from duomic.hardware.settings import CaptureSettings, word_or_path
-from duomic.outputs.mqtt.broker import BrokerSettings, check_address
-from duomic.outputs.mqtt.hermes import HermesSettings
+from duomic.outputs.mqtt.broker import AudioMode, BrokerSettings, check_address, check_topic
 from duomic.outputs.mqtt.homeassistant import HomeAssistantSettings
 from duomic.service import schema
 from duomic.storage.files import read_text
@@ -79,6 +78,18 @@ class OutputSettings:
         microphone, tap = word_or_path(self.microphone, folder), word_or_path(self.tap, folder)
         alsa = "" if word_or_path(self.alsa, folder) == "off" else self.alsa
         return replace(self, microphone=microphone, tap=tap, alsa=alsa)
+
+
+@dataclass(frozen=True)
+class HermesSettings:
+    site_id: str | None = None
+    audio: AudioMode | None = None
+
+    def __post_init__(self) -> None:
+        if self.site_id is not None:
+            check_topic("hermes.site_id", self.site_id)
+            if "/" in self.site_id:
+                raise DuomicError(f"hermes.site_id = {self.site_id!r} is one topic level: remove the slash")
 
 
 @dataclass(frozen=True)

@@ -125,5 +125,5 @@ def mqtt_outputs(
     yield TopicsOutput(connection, controls)
     yield (requests := Requests(connection))
     yield Preview(connection, requests, controls)
-    if settings.hermes:
-        yield HermesOutput(connection, settings.hermes, controls, wakes=bool(settings.wake))
+    if hermes := settings.hermes:
+        yield HermesOutput(connection, hermes.site_id, hermes.audio, controls, wakes=bool(settings.wake))

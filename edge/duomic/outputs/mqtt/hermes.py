@@ -4,15 +4,13 @@ import json
 import math
 import re
 import time
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from paho.mqtt.client import MQTTMessage
 
-from duomic.errors import DuomicError
 from duomic.outputs.base import Chunk, Controller, Event, Interrupted, Output, Recognised, Woke
 from duomic.outputs.handover import Handover
-from duomic.outputs.mqtt.broker import AudioMode, check_topic
+from duomic.outputs.mqtt.broker import AudioMode
 from duomic.outputs.mqtt.clips import Clip, Cutter
 from duomic.outputs.mqtt.connection import Connection
 
@@ -29,29 +27,21 @@ _LISTENING = {
 }
 
 
-@dataclass(frozen=True)
-class HermesSettings:
-    """The `[hermes]` table."""
-
-    site_id: str | None = None
-    audio: AudioMode | None = None
-
-    def __post_init__(self) -> None:
-        if self.site_id is not None:
-            check_topic("hermes.site_id", self.site_id)
-            if "/" in self.site_id:
-                raise DuomicError(f"hermes.site_id = {self.site_id!r} is one topic level: remove the slash")
-
-
 class HermesOutput(Output):
     """With `wakes`, duomic's wake word starts a session, unless Rhasspy's own detector does."""
 
     def __init__(
-        self, connection: Connection, hermes: HermesSettings, controls: Controller, *, wakes: bool
+        self,
+        connection: Connection,
+        site: str | None,
+        audio: AudioMode | None,
+        controls: Controller,
+        *,
+        wakes: bool,
     ) -> None:
         self._connection, self._controls = connection, controls
-        self._site = hermes.site_id or connection.device
-        self._mode = hermes.audio or connection.broker.audio
+        self._site = site or connection.device
+        self._mode = audio or connection.broker.audio
         self._frames = Cutter(FRAME_S, self._send_frame)
         for topic in _LISTENING:
             connection.subscribe(topic, self._on_asr)
