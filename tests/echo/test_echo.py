@@ -19,12 +19,12 @@ def own_sound(kind, seconds, seed):
 
 
 @pytest.mark.parametrize(("seed", "delay"), ROOMS)
-@pytest.mark.parametrize("kind", ["reply", "music", "alarm"])
-def test_the_echo_falls_by_20_db_on_both_channels(kind, seed, delay):
+@pytest.mark.parametrize(("kind", "least"), [("reply", 36), ("music", 29), ("alarm", 25)])
+def test_the_echo_falls_on_both_channels(kind, least, seed, delay):
     playback = own_sound(kind, 9, seed)
     echo = room.at_level(room.echo(playback, delay, seed), LOUD)
     near = cancelled(echo + room.hiss(echo), playback)
-    assert figure(kind, decibels(echo[span(4, 8.5)], near[span(4, 8.5)]).min()) > 20
+    assert figure(kind, decibels(echo[span(4, 8.5)], near[span(4, 8.5)]).min()) > least
 
 
 @pytest.mark.parametrize("trouble", ["drift", "jump", "louder", "stereo", "off and on", "on late"])
@@ -42,7 +42,7 @@ def test_it_follows_what_real_playback_does(trouble):
         playback, echo = np.stack([playback, right], 1), echo + room.echo(right, 0.1, 4, source=room.RIGHT)
     echo = room.at_level(echo, LOUD)
     near = cancelled(echo + room.hiss(echo), playback)
-    assert figure(trouble, decibels(echo[span(8, 11.5)], near[span(8, 11.5)]).min()) > 20
+    assert figure(trouble, decibels(echo[span(8, 11.5)], near[span(8, 11.5)]).min()) > 32
 
 
 def test_a_talker_keeps_level_and_phase_in_each_channel():
@@ -58,7 +58,7 @@ def test_a_word_over_an_alarm_15_db_louder_comes_through(seed, delay):
     echo = room.at_level(room.echo(playback, delay, seed), LOUD, 5, 7)
     talker, end = spoken(9, 5, seed, LOUD * 10 ** (-15 / 20))
     voice, present = through_the_cleaner(echo + talker, playback)
-    assert figure("word", scenes.si_sdr(voice[span(5, end)], talker[span(5, end), 0])) > 6
+    assert figure("word", scenes.si_sdr(voice[span(5, end)], talker[span(5, end), 0])) > 10
     assert decibels(voice[span(5, end)], talker[span(5, end), 0]) > -3
     assert present[span(5, 5.5)].any()
     assert not present[span(0, 5)].any()
@@ -87,7 +87,7 @@ def test_its_own_voice_never_counts(seed, delay, distortion, fan):
     noise = room.at_level(room.heard(scenes.noise(12, seed), room.TV, seed), fan)
     voice, present = through_the_cleaner(echo + noise, playback)
     assert not present[RATE:].any()
-    assert decibels(echo[span(7, 11), 0], voice[span(7, 11)]) > 20
+    assert decibels(echo[span(7, 11), 0], voice[span(7, 11)]) > 25
 
 
 @pytest.mark.parametrize(("seed", "delay"), ROOMS)
@@ -100,7 +100,7 @@ def test_over_a_radio_the_reply_is_no_voice_and_the_answer_is(seed, delay):
     assert not present[span(7 + delay, start)].any()
     assert present[span(start, end)].any()
     assert (
-        figure("answer over a radio", scenes.si_sdr(voice[span(start, end)], talker[span(start, end), 0])) > 3
+        figure("answer over a radio", scenes.si_sdr(voice[span(start, end)], talker[span(start, end), 0])) > 7
     )
 
 

@@ -32,6 +32,7 @@ KINDS = {
     "asymmetry": lambda x: x + 0.15 * np.abs(x),
     "both": lambda x: room.clipped(room.compressed(x), 2),
 }
+LEAST_DB = {"compressor": 18, "clipping": 24, "asymmetry": 35, "both": 15}
 
 
 def replies():
@@ -45,7 +46,7 @@ def test_a_distorted_reply_is_cancelled_and_can_be_interrupted(kind, seed, delay
     echo = room.at_level(room.echo(KINDS[kind](playback), delay, seed), LOUD, 8, 12)
     talker, end = spoken(13, 10.5, seed, LOUD)
     near, alone = cancelled(echo + talker + room.hiss(echo), playback), span(7.5, 10.4)
-    assert figure(kind, decibels(echo[alone], near[alone]).min()) > 15
+    assert figure(kind, decibels(echo[alone], near[alone]).min()) > LEAST_DB[kind]
     voice, present = through_the_cleaner(echo + talker, playback)
     assert figure(f"{kind}, in all", decibels(echo[alone, 0], voice[alone])) > 20
     assert not present[span(0, 10.5)].any()
