@@ -24,6 +24,7 @@ COMMANDS = {
     "models": "list or draw the shipped models and your own",
     "evaluate": "score an output against reference recordings",
     "doctor": "check the board, microphones, broker and CPU headroom",
+    "web": "serve a page to see, hear and set up every device",
     "monitor": "show live levels, direction and voice state",
     "listen": "save or play a device's voice from MQTT",
     "record": "save the sound before and after cleaning",

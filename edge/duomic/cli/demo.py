@@ -1,9 +1,11 @@
 """`duomic demo`: the whole path on a recording, with no Pi, sound card or broker of the user's."""
 
 import argparse
+from contextlib import ExitStack
 from pathlib import Path
 
 from duomic import RATE
+from duomic.cli import web
 from duomic.cli.terminal import Progress
 from duomic.errors import DuomicError
 from duomic.storage import audio
@@ -15,9 +17,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("input", nargs="?", type=Path, default=audio.DEMO, help="a stereo recording of your own")
     add("--out", type=Path, default=Path("demo"), metavar="FOLDER", help="default: demo")
     add("--force", action="store_true", help="replace files that `demo` did not write")
+    add("--web", action="store_true", help="serve the page instead, with a simulated home of two devices")
+    web.add_server_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.web:
+        _serve_home(args)
+    else:
+        _play(args)
+
+
+def _serve_home(args: argparse.Namespace) -> None:
+    if args.input != audio.DEMO:
+        raise DuomicError("--web plays its own sounds: leave the file out, and drop it on the page's Files")
+    access = web.access_from(args)
+    from duomic.tools import simulated_home
+    from duomic.web.server import serve
+
+    with ExitStack() as stack:
+        with Progress("starting two daemons, and compiling their kernels if this is the first run"):
+            home = stack.enter_context(simulated_home.running())
+        web.announce(access)
+        serve(access, home.broker, home.cue)
+
+
+def _play(args: argparse.Namespace) -> None:
     with Progress("starting the daemon, and compiling its kernels if this is the first run") as progress:
         result = demo.save(args.input, args.out, progress, force=args.force)
     seconds = len(result.before) / RATE

@@ -1,4 +1,4 @@
-"""What `monitor` and `listen` share: naming a broker, and stopping at a signal."""
+"""What `monitor`, `listen` and `web` share: naming a broker, and stopping at a signal."""
 
 import argparse
 import signal
@@ -11,8 +11,9 @@ from duomic.service import settings as settings_file
 from duomic.tools.subscription import Subscription
 
 
-def add_broker_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
+def add_broker_arguments(parser: argparse.ArgumentParser, *, timed: bool = True) -> None:
+    if timed:
+        parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     group = parser.add_argument_group("the broker", "from the [mqtt] table of the settings, or from these")
     add_config_argument(group)
     group.add_argument("--host")

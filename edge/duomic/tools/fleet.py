@@ -7,7 +7,9 @@ from contextlib import suppress
 from typing import Any
 
 from paho.mqtt.client import MQTTMessage
+from paho.mqtt.reasoncodes import ReasonCode
 
+from duomic.errors import DuomicError
 from duomic.outputs.mqtt import broker
 from duomic.service.settings import DeviceSettings
 from duomic.tools.subscription import Subscription
@@ -15,6 +17,40 @@ from duomic.tools.subscription import Subscription
 LIVE_REQUEST_S = 5.0  # between requests for live readings, each of which holds for twice as long
 MAX_LIVE_DEVICES = 50
 _SETTLE_S = 0.2  # for retained messages to arrive
+
+
+def denied(topic: str) -> DuomicError:
+    return DuomicError(
+        f"the broker does not let this account write {topic}: give it the ACL lines of docs/mqtt.md"
+    )
+
+
+def retire(settings: broker.BrokerSettings, device: str, discovery_topic: str | None) -> None:
+    """Clear every retained message of a device. Without its discovery message, Home Assistant deletes it."""
+    prefix, client = f"{settings.base_topic}/{device}/", broker.connect(settings)
+    arrived: list[MQTTMessage] = []
+    answers: dict[int, ReasonCode] = {}
+
+    def clear(topic: str) -> None:
+        packet = client.publish(topic, b"", qos=1, retain=True).mid
+        deadline = time.monotonic() + broker.ANSWER_S
+        while packet not in answers:
+            if client.loop(0.1) or time.monotonic() > deadline:
+                raise DuomicError(f"{settings} did not answer: try again")
+        if answers[packet].is_failure:
+            raise denied(topic)
+
+    client.on_message = lambda _client, _data, message: arrived.append(message)
+    client.on_publish = lambda _client, _data, packet, reason, _: answers.update({packet: reason})
+    own = f"/device/duomic-{device}/config"  # a status must not be able to name just any topic
+    try:
+        client.subscribe(prefix + "#")  # the retained messages arrive before the next answer
+        clear(discovery_topic if discovery_topic and discovery_topic.endswith(own) else "homeassistant" + own)
+        retained = {message.topic for message in arrived if message.retain}
+        for topic in sorted(retained, key=lambda topic: topic.endswith(("/status", "/availability"))):
+            clear(topic)
+    finally:
+        client.disconnect()
 
 
 class Fleet:

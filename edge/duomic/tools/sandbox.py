@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,6 +105,9 @@ class Stage:
         """Give the microphones one whole period, (n, 2). libasound's file plugin garbles any other length."""
         os.write(self._pipe, np.clip(np.rint(period * 32768), -32768, 32767).astype("<i2").tobytes())
 
+    def publish(self, topic: str, payload: str) -> None:
+        self._subscriber.publish(topic, payload)
+
     def receive(self, seconds: float) -> None:
         """Wait up to `seconds` for a message."""
         newest = max((kept[-1].timestamp for kept in self.messages.values() if kept), default=self.started)
@@ -114,11 +117,15 @@ class Stage:
 
 
 @contextmanager
-def staged(settings: dict[str, object]) -> Iterator[Stage]:
-    """Start the daemon with these dotted `settings`. It touches nothing of an installed one."""
+def staged(
+    settings: dict[str, object],
+    mosquitto: Mosquitto | None = None,
+    topics: Sequence[str] = ("voice", "utterance"),
+) -> Iterator[Stage]:
+    """Start the daemon with these dotted `settings`, and hear its `topics`. No installed one is touched."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="duomic-")))
-        port = stack.enter_context(Mosquitto(folder)).port
+        port = (mosquitto or stack.enter_context(Mosquitto(folder))).port
         settings = _SETTINGS | {"mqtt.port": port} | settings
         (folder / "duomic.toml").write_text(
             "".join(f"{key} = {json.dumps(settings[key])}\n" for key in settings)
@@ -127,12 +134,13 @@ def staged(settings: dict[str, object]) -> Iterator[Stage]:
         os.mkfifo(folder / "pipe")
         pipe = os.open(folder / "pipe", os.O_RDWR)
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-        messages: dict[str, list[MQTTMessage]] = {"availability": [], "voice": [], "utterance": []}
+        messages: dict[str, list[MQTTMessage]] = {name: [] for name in ("availability", *topics)}
         subscriber = broker.connect(broker.BrokerSettings(host="127.0.0.1", port=port))
         stack.callback(subscriber.disconnect)
         subscriber.on_message = lambda _client, _data, new: messages[new.topic.split("/")[-1]].append(new)
-        subscriber.subscribe([(f"duomic/demo/{name}", 0) for name in messages])
+        subscriber.subscribe([(f"duomic/{settings['device.id']}/{name}", 0) for name in messages])
         own = {"ALSA_CONFIG_PATH": str(folder / "asound.conf"), "RUNTIME_DIRECTORY": str(folder)}
+        own["DUOMIC_MODELS"] = str(folder / "models")
         started = time.monotonic()
         daemon = subprocess.Popen(
             [sys.executable, "-m", "duomic", "run", "--config", "duomic.toml"],

@@ -1,0 +1,44 @@
+// Recent wakes, intents, misses and utterances, of one device or of all.
+
+import { fill, h } from "../lib/dom.js";
+import { get, on, send, state } from "../lib/server.js";
+import { attempt, button, card, choice, empty, loading, outcome } from "../parts/common.js";
+import { entryRow } from "../parts/entries.js";
+
+const MAX_ROWS = 300;
+
+export function history(signal, id) {
+  const query = id ? { device: id } : {};
+  const [list, said] = [h("ul.entries"), outcome()];
+  const row = (entry) => entryRow(entry, said, { named: !id });
+  const load = () =>
+    attempt(said, async () => {
+      fill(said, loading("Loading"));
+      fill(list, (await get("history", query)).map(row));
+      fill(said);
+    });
+  const clear = button("button.small", "Clear", said, async () => {
+    await send("DELETE", "history", { query });
+    fill(list);
+  });
+  on("entry", signal, (entry) => {
+    if (id && entry.device !== id) return;
+    list.prepend(row(entry));
+    list.children[MAX_ROWS]?.remove();
+  });
+  on("reconnect", signal, load);
+  load();
+
+  const kinds = { all: "All", requests: "Requests", misses: "Misses", speech: "Speech" };
+  const sound = state.devices.get(id)?.audio === "off"
+    ? "This device sends no sound or misses, as its mqtt.audio is off."
+    : "Speech is listed if the device sends utterances and this account may read them.";
+  return card(
+    null,
+    h("div.row", choice("Show", kinds, (kind) => (list.dataset.show = kind))),
+    said,
+    list,
+    empty("wave", "Nothing yet", "Speak to a device, and it shows here at once."),
+    h("div.lead", h("div", h("small", `Kept in memory, until duomic web stops. ${sound}`)), clear),
+  );
+}
