@@ -23,7 +23,9 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     with (
         Mosquitto(folder) as broker,
-        Server(folder, "web", "--host", "127.0.0.1", "--port", broker.port, "--name", "Desk.invalid") as running,
+        Server(
+            folder, "web", "--host", "127.0.0.1", "--port", broker.port, "--name", "Desk.invalid"
+        ) as running,
     ):
         yield running
 

@@ -32,11 +32,11 @@ def test_the_pages_commands_outlast_a_restart_and_an_edit_of_the_file_is_not_sil
     before = file.current().revision
 
     Path("commands.toml").write_text(commands("Edited"))
-    assert file.load().intents == ("Edited",) and "applied in the page" in file.problem
+    assert file.load().intents == ("Edited",) and "applied in the page" in file.problems["page"]
     assert file.current().displaced == commands("Page")
     assert not file.apply(commands("Stale"), before)
     assert file.apply(commands("Edited"), file.current().revision)
-    assert file.load().intents == ("Edited",) and not file.problem
+    assert file.load().intents == ("Edited",) and not file.problems
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_bad_commands_never_replace_good_ones(file, text):
 def test_damage_to_the_pages_commands_does_not_stop_the_daemon(file):
     file.apply(commands("Page"), file.current().revision)
     file.saved.write_text(file.saved.read_text()[:-3])
-    assert file.load().intents == ("First",) and "not in use" in file.problem
+    assert file.load().intents == ("First",) and "not in use" in file.problems["page"]
 
 
 def test_a_sentence_file_can_be_added_to():

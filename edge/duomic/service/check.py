@@ -30,13 +30,16 @@ def check(settings: Settings) -> list[str]:
         from duomic.recognition.wake.detector import WakeDetector
 
         WakeDetector(settings.wake.word)
-    if settings.cleaner.model or settings.commands:
+    if settings.cleaner.model:
         from duomic.service import wiring
 
-        if settings.cleaner.model:
-            wiring.cleaner(settings)
-        if (live := wiring.commands(settings)) and live.commands:
-            return list(live.commands.warnings)
+        wiring.cleaner(settings)
+    if settings.commands and settings.commands.file:
+        from duomic.recognition.commands import load_commands
+        from duomic.recognition.spotter import Spotter
+
+        Spotter(commands := load_commands(settings.commands.file))
+        return list(commands.warnings)
     return []
 
 

@@ -36,7 +36,7 @@ class CommandsFile:
         self.configured = settings.commands.file if settings.commands else None
         self.saved = settings.device.state_folder / "commands.from-page.toml"
         self.files = [path for path in (self.configured, self.saved) if path]
-        self.problem: str | None = None
+        self.problems: dict[str, str] = {}
 
     def current(self) -> Version:
         configured = self._configured()
@@ -52,17 +52,15 @@ class CommandsFile:
         """A fault in the page's commands must not stop the daemon, or the page could not mend it."""
         from duomic.recognition.commands import load_commands
 
-        version, self.problem = self.current(), None
+        version, self.problems = self.current(), {}
         if version.displaced is not None:
-            self.problem = (
-                "an edit of commands.file has replaced the commands that were applied in the page: "
-                "choose between them there, under Commands"
-            )
+            cause = "an edit of commands.file has replaced the commands that were applied in the page"
+            self.problems = {"page": f"{cause}: choose between them there, under Commands"}
         if version.applied:
             try:
                 return self.check(version.text)
             except DuomicError as error:
-                self.problem = f"the commands from the page are not in use ({error}): mend them there"
+                self.problems = {"page": f"the page's commands are not in use ({error}): mend them there"}
         return load_commands(self.configured) if self.configured else None
 
     def check(self, text: str) -> "Commands":

@@ -14,12 +14,13 @@ from duomic.hardware.capture import Capture
 from duomic.service import systemd, wiring
 from duomic.service.audio_loop import PAUSED_S, AudioLoop
 from duomic.service.backgrounds import Backgrounds
+from duomic.service.commands_file import CommandsFile
 from duomic.service.controls import Controls
+from duomic.service.deferred_recognition import DeferredRecognition
 from duomic.service.health import log
-from duomic.service.recognition import ThreadedRecogniser
 from duomic.service.room_keeper import RoomKeeper
 from duomic.service.settings import Settings
-from duomic.service.status import HasProblems, Reporter
+from duomic.service.status import Reporter
 from duomic.service.store import Saver, Store
 
 TICK_S = 1.0
@@ -44,20 +45,16 @@ class Daemon:
         with ExitStack() as opened:  # closes the parts again if a later one cannot be opened
             self._saver = Saver(self._store, self._wake)
             opened.callback(self._saver.close)
-            recogniser, sources = None, list[HasProblems]([self._store])
-            if live := wiring.commands(settings):
-                recogniser = ThreadedRecogniser(live, lambda source: loop.on_intents(source))
-                sources += [live, recogniser]
-                opened.callback(recogniser.close)
-            self._loop: AudioLoop = AudioLoop(wiring.pipeline(settings, capture, recogniser), controls)
+            self._loop: AudioLoop = AudioLoop(wiring.pipeline(settings, capture), controls)
             loop = self._loop
             opened.callback(loop.outputs.close)
+            loop.outputs.add(recognition := DeferredRecognition(CommandsFile(settings), loop))
             loop.outputs.add(backgrounds := Backgrounds(loop.pipeline.cleaner, controls.lock))
             loop.outputs.add(RoomKeeper(settings.device.room_file, loop.pipeline, controls))
             self._reporter = Reporter(self._device, loop, controls, capture, backgrounds)
-            self._reporter.sources += sources
+            self._reporter.sources += [self._store]
             for output in wiring.outputs(
-                settings, controls, loop, capture, live, status=self._reporter.status
+                settings, controls, loop, capture, recognition, status=self._reporter.status
             ):
                 loop.outputs.add(output)
             self._opened = opened.pop_all()

@@ -11,7 +11,7 @@ from duomic.outputs.mqtt.clips import Clip
 from duomic.outputs.mqtt.connection import Connection
 from duomic.outputs.mqtt.preview import Lease, require_audio
 from duomic.outputs.mqtt.requests import Request, Requests
-from duomic.service.commands_file import CommandsFile
+from duomic.service.deferred_recognition import DeferredRecognition
 
 
 class Draft(Request):
@@ -25,22 +25,21 @@ class Enrolment(Request):
 
 
 class RemoteCommands(Output):
-    name = "page"
-
     def __init__(
-        self, file: CommandsFile, connection: Connection, requests: Requests, controls: Controller
+        self,
+        recognition: DeferredRecognition,
+        connection: Connection,
+        requests: Requests,
+        controls: Controller,
     ) -> None:
-        self._file, self._connection, self._controls = file, connection, controls
+        self._recognition, self._file = recognition, recognition.file
+        self._connection, self._controls = connection, controls
         self._misses_until = 0.0  # by time.monotonic
         requests.serve("misses", Lease, self._lease_misses)
         requests.serve("commands", Request, self._describe, slow=True)
         requests.serve("check", Draft, self._check, slow=True)
         requests.serve("apply", Draft, self._apply, slow=True)
         requests.serve("enrol", Enrolment, self._enrol, slow=True)
-
-    @property
-    def problems(self) -> dict[str, str]:
-        return {self.name: problem} if (problem := self._file.problem) else {}
 
     def notify(self, event: Event) -> None:
         if isinstance(event, Missed) and time.monotonic() < self._misses_until and not self._controls.muted:
@@ -60,7 +59,9 @@ class RemoteCommands(Output):
         return {"intents": commands.intents, "warnings": commands.warnings}
 
     def _apply(self, draft: Draft) -> dict[str, Any]:
-        return {"applied": self._file.apply(draft.text, draft.revision)} | self._describe(draft)
+        applied = self._file.apply(draft.text, draft.revision)
+        self._recognition.load()
+        return {"applied": applied} | self._describe(draft)
 
     def _enrol(self, asked: Enrolment) -> dict[str, Any]:
         from duomic.recognition import phrases

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from duomic.hardware import pipes
 from duomic.hardware.boards import Board, boards
@@ -28,20 +28,9 @@ from duomic.pipeline import Pipeline
 from duomic.separation.live.cleaner import Cleaner
 from duomic.service.audio_loop import AudioLoop
 from duomic.service.controls import Controls
+from duomic.service.deferred_recognition import DeferredRecognition
+from duomic.service.remote_commands import RemoteCommands
 from duomic.service.settings import CommandSettings, Settings
-
-if TYPE_CHECKING:
-    from duomic.service.live_commands import LiveCommands
-    from duomic.service.recognition import ThreadedRecogniser
-
-
-def commands(settings: Settings) -> "LiveCommands | None":
-    if not (settings.commands and (file := settings.commands.file)):
-        return None
-    from duomic.recognition.commands import load_commands
-    from duomic.service.live_commands import LiveCommands
-
-    return LiveCommands(lambda: load_commands(file), [file])
 
 
 def cleaner(settings: Settings, board: Board | None = None) -> Cleaner:
@@ -54,14 +43,14 @@ def cleaner(settings: Settings, board: Board | None = None) -> Cleaner:
     )
 
 
-def pipeline(settings: Settings, capture: Capture, recogniser: "ThreadedRecogniser | None") -> Pipeline:
+def pipeline(settings: Settings, capture: Capture) -> Pipeline:
     """With its kernels compiled."""
     separator, echo = cleaner(settings, capture.board), None
     if capture.has_reference:
         from duomic.echo.canceller import EchoCanceller
 
         echo = EchoCanceller(lag=separator.delay)
-    built = Pipeline(separator, echo=echo, recogniser=recogniser)
+    built = Pipeline(separator, echo=echo)
     built.warm_up()
     return built
 
@@ -71,17 +60,17 @@ def outputs(
     controls: Controls,
     loop: AudioLoop,
     capture: Capture,
-    live: "LiveCommands | None",
+    recognition: DeferredRecognition,
     *,
     status: Callable[[], dict[str, Any]],
 ) -> Iterator[Output]:
     """In the order in which they get each block: local readers first."""
     lva = None
-    if settings.wake or live:
+    if settings.wake or settings.mqtt:  # over which commands, and their wake word, may come
         from duomic.service.wake_words import WakeWords
 
         def commands_word() -> str | None:
-            return live.commands.detector_word if live and live.commands else None
+            return recognition.commands.detector_word if recognition.commands else None
 
         yield WakeWords(settings, commands_word, loop, controls.lock)
     if settings.lva:
@@ -99,9 +88,13 @@ def outputs(
 
         name = settings.device.name or settings.device.id
         yield WyomingOutput(settings.wyoming.host, settings.wyoming.port, name, lambda: loop.assistant_word)
-    yield from mqtt_outputs(settings, controls, lambda: live.intents if live else ())
+
+    def intents() -> Sequence[str]:
+        return recognition.commands.intents if recognition.commands else ()
+
+    yield from mqtt_outputs(settings, controls, intents, recognition)
     if (
-        live
+        settings.mqtt
         and (device := (settings.commands or CommandSettings()).sounds)
         and word_or_path(device, Path()) != "off"
     ):
@@ -114,7 +107,10 @@ def outputs(
 
 
 def mqtt_outputs(
-    settings: Settings, controls: Controller, intents: Callable[[], Sequence[str]]
+    settings: Settings,
+    controls: Controller,
+    intents: Callable[[], Sequence[str]],
+    recognition: DeferredRecognition | None = None,
 ) -> Iterator[Output]:
     if not settings.mqtt:
         return
@@ -125,5 +121,7 @@ def mqtt_outputs(
     yield TopicsOutput(connection, controls)
     yield (requests := Requests(connection))
     yield Preview(connection, requests, controls)
+    if recognition:
+        yield RemoteCommands(recognition, connection, requests, controls)
     if hermes := settings.hermes:
         yield HermesOutput(connection, hermes.site_id, hermes.audio, controls, wakes=bool(settings.wake))
