@@ -8,7 +8,8 @@ WAIT_MS = 60_000
 
 @pytest.fixture(scope="module")
 def browser():
-    assert (chromium := shutil.which("chromium")), "sudo apt install chromium"
+    chromium = shutil.which("chromium")
+    assert chromium, "sudo apt install chromium"
     expect.set_options(timeout=WAIT_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])

@@ -157,7 +157,7 @@ def test_a_phrase_is_enrolled_by_speaking_to_the_device(home, visit):
     home.card.play(in_the_room(timeline(say("Licht an", "de"), 1.3)))
     page = visit(home.server, "devices/kitchen/commands")
     page.get_by_role("textbox", name="Commands").fill('[intents]\nLight = "Küche an"')
-    expect(page.get_by_text("There is no model for")).to_be_visible()
+    expect(page.get_by_text("teach each")).to_be_visible()
     page.get_by_label("The phrase to enrol").fill("Küche an")
     press(page, "Start")
     page.get_by_role("button", name="Leave out").first.click()  # it may hold the last test's sound

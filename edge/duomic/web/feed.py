@@ -55,6 +55,9 @@ class Feed:
     def _on_news(self, kind: str, device: str, news: Any) -> None:
         if kind == "device":
             self._changed.add(device)
+            if news and "muted" in news:  # a status, as after an unmute or a restart, which end the streams
+                for stream in ("live", "spectrogram"):
+                    self._renew_at.pop((stream, device), None)
         elif kind == "entry":
             self._entries.append(news)
         elif kind == "web/spectrogram" and device == self._showing.spectrogram:

@@ -90,8 +90,8 @@ class Hub:
         self.history.clear(device)
 
     def _topic(self, device: str, rest: str) -> str:
-        if not self.link.problem and not self.devices.get(device, {}).get("online"):
-            raise DuomicError("the device is offline: check its power and its network")
+        if self.link.problem or not self.devices.get(device, {}).get("online"):
+            raise DuomicError(self.link.problem or "the device is offline: check its power and its network")
         return f"{self._base}{device}/{rest}"
 
     def _why_silent(self, device: str) -> str:
@@ -129,7 +129,6 @@ class Hub:
 
     def _on_link(self) -> None:
         if not self.link.problem:  # the retained messages now tell which devices there are
-            self._misses_until.clear()
             for device in list(self.devices):
                 self._update(device, None)
         self._tell("broker", "", self.link.problem)
@@ -157,6 +156,7 @@ class Hub:
             case "availability" | "status" if not payload:  # a deleted device's messages are being cleared
                 self._update(device, None)
             case "availability":
+                self._misses_until.pop(device, None)  # it may have restarted
                 self._update(device, {"online": payload == b"online"})
             case "status":
                 self._update(device, decode(payload, type=Status))
