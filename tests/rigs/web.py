@@ -22,7 +22,15 @@ class Server:
     def __init__(self, folder, *arguments, listen="127.0.0.1"):
         self.port, self.log = free_port(), folder / "web.log"
         self._listen = f"{listen}:{self.port}"
-        self._command = [sys.executable, "-c", _SHORTENED, *map(str, arguments), "--listen", self._listen]
+        self._command = [
+            sys.executable,
+            "-P",
+            "-c",
+            _SHORTENED,
+            *map(str, arguments),
+            "--listen",
+            self._listen,
+        ]
         self._env = os.environ | {"XDG_STATE_HOME": str(folder), "DUOMIC_MODELS": str(folder / "models")}
 
     def start(self):
