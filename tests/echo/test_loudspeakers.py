@@ -82,6 +82,31 @@ def test_the_guard_never_lowers_a_talker_in_mid_word(kind, seed, delay):
     assert scenes.si_sdr(voice[word], talker[word, 0]) > 15
 
 
+def test_a_jump_in_the_delay_does_not_cut_off_a_talker():
+    playback, (talker, end) = room.placed(8, (0.3, scenes.clip("tv"))), spoken(8, 5, 4, LOUD / 2)
+    echo = room.at_level(room.echo(playback, 0.1, 4), LOUD)
+    echo[span(5.5, 8)] = np.roll(echo, 900, axis=0)[span(5.5, 8)]
+    voice = through_the_cleaner(echo + talker, playback, cleaner=room.Delay())[0]
+    for start in np.arange(5.5, end - 0.8, 0.2):
+        assert decibels(voice[span(start, start + 0.2)], talker[span(start, start + 0.2), 0]) > -2
+
+
+@pytest.mark.parametrize(("seed", "delay"), ROOMS)
+def test_microphones_that_clip_on_the_echo_report_no_voice(seed, delay):
+    """The loudspeaker's model cannot explain this, so the guard must learn it."""
+    playback = replies()
+    echo = room.at_level(room.echo(playback, delay, seed), LOUD, 8, 12).clip(-2 * LOUD, 2 * LOUD)
+    assert not through_the_cleaner(echo, playback, cleaner=room.Delay())[1][span(9 + delay, 12)].any()
+
+
+def test_the_filter_learns_nothing_from_muted_microphones():
+    playback = room.placed(9, (0.3, scenes.clip("tv")))
+    echo = room.at_level(room.echo(playback, 0.1, 4), LOUD)
+    microphones, after = echo + room.hiss(echo), span(8, 8.5)
+    microphones[span(5, 8)] = 0
+    assert decibels(echo[after], cancelled(microphones, playback)[after]).min() > 30
+
+
 @pytest.mark.parametrize("factor", [0.25, 3])
 def test_a_turn_of_the_amplifiers_knob_is_followed_at_once(factor):
     playback = room.placed(7, (0.3, scenes.clip("tv")))

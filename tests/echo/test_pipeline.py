@@ -63,6 +63,17 @@ def test_the_gain_moves_without_steps():
     assert np.abs(np.diff(gain)).max() < 1 / 250
 
 
+@pytest.mark.parametrize(("fan", "bypassed"), [(0, True), (30, False)])
+def test_only_a_quiet_room_is_passed_uncleaned(fan, bypassed):
+    """With a cleaner that gives silence, the output is what went round it."""
+    microphones, playback = dialogue()
+    noise = room.at_level(room.heard(scenes.noise(13), room.TV, 4), 0.001 * fan)
+    canceller = EchoCanceller(lag=1024)
+    near = canceller.cancel((microphones + noise).astype(np.float32), playback)
+    silence = 0 * canceller.guard.admit(np.ones_like(near))[:, 0]
+    assert (canceller.guard.suppress(silence, silence)[0][2 * RATE :].max() > 0.5) == bypassed
+
+
 @pytest.mark.parametrize(("seconds", "expired"), [(3, True), (3.3, False)])
 def test_a_hint_runs_down_while_the_loudspeaker_plays(seconds, expired):
     microphones, playback = dialogue()
