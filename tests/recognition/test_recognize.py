@@ -163,7 +163,7 @@ def test_the_examples_in_the_manual(tmp_path, monkeypatch, cli, typed_model):
     for name, text in re.findall(r"```\w+\n# (\S+\.(?:toml|txt|yaml))\n(.*?)```", page, re.DOTALL):
         Path(name).write_text(text)
     audio.write(Path("said.wav"), timeline(0.5, say("computer"), 0.2, say("off"), 0.5), RATE)
-    request = say("set the kitchen lights to forty percent", "en-us+m3")
+    request = say("set the kitchen lights to forty percent", "en-gb+m3")
     audio.write(Path("request.wav"), timeline(0.5, say("Alexa"), 0.4, request, 0.5), RATE)
     for folder, text in (("takes", "Licht an"), ("words/open", "open"), ("words/close", "close")):
         Path(folder).mkdir(parents=True)

@@ -39,7 +39,7 @@ FORTY = "set the kitchen lights to forty percent"
 
 
 def say(text):
-    return speech.say(text, "en-us+m3", 145)
+    return speech.say(text, "en-gb+m3", 145)
 
 
 def request(text, breath=0.4):
@@ -235,3 +235,8 @@ def test_getting_the_model_from_a_folder(tmp_path, duomic, refused):
     weights.path().write_bytes(b"half a download")
     assert "MIT licence" in duomic("models", "get", "typed", "--from", moonshine.folder()).out
     assert len(weights.load(weights.path()).tokens) > 25_000
+
+
+def test_a_request_whose_end_is_faint_is_not_cut_short(spotter):
+    x = timeline(request("lower the blinds")[: -RATE - RATE // 10], 0.13 * say("a little"), 1.5)
+    assert [intent.request for intent in spotter.process(x)] == ["lower the blinds a little"]

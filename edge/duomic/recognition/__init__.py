@@ -1,1 +1,1 @@
-"""Short commands from sound: ratemap, fragments, decoders and grammar."""
+"""Commands from sound: commands files, their grammars, and the recognisers."""

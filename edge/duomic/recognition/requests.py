@@ -17,6 +17,7 @@ _FRAME_S = FRAME_SAMPLES / RATE
 _MIN_SPEECH = 8
 _MAX_UTTERANCE = 450
 _LEAD, _TAIL = 10, 10  # heard before and after the speech
+_AWAKE_LEAD = 25  # the first of those after a wake, as the cleaner is slow to pass a voice
 _OPENING = 65  # of an utterance are searched for a typed wake phrase
 _WAKE_PHRASE = 35  # its usual length
 _MAX_WAKE = 55  # a shorter utterance that opens with it, and is no command, is that phrase alone
@@ -24,7 +25,8 @@ _WAKE_LAG = 15  # speech that ends this soon after a wake is still the wake phra
 _WAKE_WAIT = 175  # for the request to begin
 _PAUSE = 15  # at which recognition starts
 _HOLD, _LONG_HOLD = 30, 45  # the pause at which its result is given; and if the speaker may yet go on
-_RING = _MAX_UTTERANCE + _LEAD + _LONG_HOLD + 1
+_MAX_FAINT = 125  # of faint sound after a request, which may be more of it
+_RING = _MAX_UTTERANCE + _AWAKE_LEAD + _MAX_FAINT + _TAIL
 _QUIET_RATIO = 0.1  # of the voice's energy to the background's
 _QUIET_ENERGY = 1e-7  # -70 dBFS
 
@@ -57,6 +59,9 @@ class RequestListener:
         self._ignored = self._opened = False  # it cannot be a request; its opening has been searched
         self._result: Result | None = None  # that waits for the pause to be long enough
         self._hold = 0
+        self._faint = self._last_faint = (
+            0  # frames of faint sound in that pause, and the frame after the latest
+        )
         self._woke: int | None = None  # the frame at which the wake phrase was heard
         self._wake_words: tuple[Word, ...] = ()
         if self._wakes:
@@ -102,6 +107,9 @@ class RequestListener:
             if self._first is None:
                 self._first, self._speech, self._ignored, self._opened = self._now - 1, 0, False, False
             self._last, self._speech, self._result = self._now, self._speech + 1, None
+            self._faint = 0
+        elif self._endpointer.faint and self._now - self._last > _TAIL:
+            self._faint, self._last_faint = self._faint + 1, self._now
         if self._first is None:
             if self._woke is not None and self._now - self._woke > _WAKE_WAIT:
                 return self._finish(self._miss("no command", self._woke, self._now))
@@ -120,7 +128,23 @@ class RequestListener:
                 self._first = None
                 return None
             self._recognise(self._first)
-        return self._finish(self._result) if self._result and pause >= self._hold else None
+        if not self._result or pause < self._hold:
+            return None
+        if self._hold == _LONG_HOLD and self._matcher and self._faint >= _MIN_SPEECH:
+            if self._now - self._last_faint < _PAUSE and pause < _MAX_FAINT:
+                return None
+            return self._finish(self._with_faint_ending(self._first, self._result))
+        return self._finish(self._result)
+
+    def _with_faint_ending(self, first: int, short: Result) -> Result:
+        """Hear the utterance again with the faint sound after it. It counts if it makes another phrase."""
+        self._last = self._last_faint
+        self._recognise(first)
+        longer = self._result or short
+        if isinstance(short, Miss):
+            return longer if isinstance(longer, Intent) else short
+        nearest = longer.request if isinstance(longer, Intent) else longer.nearest
+        return short if nearest in ("", short.request) else longer
 
     def _finish(self, result: Result) -> Result:
         self._first = self._woke = self._result = None
@@ -146,7 +170,10 @@ class RequestListener:
 
     def _recognise(self, first: int) -> None:
         """Set the result and its hold, or close an utterance that was only the wake phrase."""
-        voice, background = self._audio(first - _LEAD, self._last + _TAIL)
+        woke = first if self._woke is None else self._woke + _TAIL // 2
+        voice, background = self._audio(
+            min(first - _LEAD, max(first - _AWAKE_LEAD, woke)), self._last + _TAIL
+        )
         match = self._matcher.match(voice, self._strict or self._asleep) if self._matcher else None
         intent = self._typed_intent(match, first) if match and match.confidence >= self._threshold else None
         if not intent and not (match and match.contradicted):

@@ -46,27 +46,30 @@ class Search:
         limit: float = _LIMIT_NATS,
         is_whole: Callable[[Hypothesis], bool] = lambda hypothesis: hypothesis.token == END,
     ) -> list[Hypothesis]:
-        """The whole hypotheses whose log probability is above -`limit`, best first."""
-        beam, whole = [Hypothesis(state)], []
+        """The whole hypotheses whose log probability is above -`limit`: one for each spelling, best first.
+
+        Those that spell the same are recombined, so that the beam holds other words and not other commas.
+        """
+        beam, whole = [Hypothesis(state)], dict[str, Hypothesis]()
+        reached: dict[tuple[str, int], float] = {}  # the best score of each spelling in earlier steps
         for _ in range(MAX_STEPS):
             first, extended = decoder.size, dict[tuple[str, int], Hypothesis]()
             scores = decoder.step([each.token for each in beam], [each.parent for each in beam])
             for row, old in enumerate(beam):
                 for new in self._extensions(old, scores[row], first + row):
-                    if new.score < -limit:
-                        continue
-                    if is_whole(new):
-                        whole.append(new)
-                    elif same := extended.get(key := (new.spelt, new.token * (new.spelt == old.spelt))):
-                        total = float(np.logaddexp(same.score, new.score))
-                        extended[key] = (same if same.score > new.score else new)._replace(score=total)
-                    else:
-                        extended[key] = new
-            floor = max((each.score for each in (*whole, *extended.values())), default=0) - _BEAM_NATS
-            beam = _best([each for each in extended.values() if each.score > floor])[:MAX_ROWS]
-            if not beam:
+                    key = new.spelt, new.token * (new.spelt == old.spelt)
+                    if new.score > -limit and is_whole(new):
+                        whole[new.spelt] = _merged(new, whole.get(new.spelt))
+                    elif new.score > reached.get(key, -limit):
+                        extended[key] = _merged(new, extended.get(key))
+            floor = (
+                max((each.score for each in (*whole.values(), *extended.values())), default=0) - _BEAM_NATS
+            )
+            kept = sorted(extended.items(), key=lambda item: -item[1].score)[:MAX_ROWS]
+            reached |= {key: each.score for key, each in kept}
+            if not (beam := [each for _, each in kept if each.score > floor]):
                 break
-        return _best(whole)
+        return sorted(whole.values(), key=lambda each: -each.score)
 
     def _extensions(self, old: Hypothesis, scores: np.ndarray, row: int) -> Iterator[Hypothesis]:
         """The likeliest ways to go on: by more letters, by punctuation, by a space, or by ending."""
@@ -94,5 +97,9 @@ class Search:
             yield by(END, float(scores[END]), old.state)
 
 
-def _best(hypotheses: list[Hypothesis]) -> list[Hypothesis]:
-    return sorted(hypotheses, key=lambda each: -each.score)
+def _merged(new: Hypothesis, same: Hypothesis | None) -> Hypothesis:
+    if same is None:
+        return new
+    return (same if same.score > new.score else new)._replace(
+        score=float(np.logaddexp(same.score, new.score))
+    )

@@ -10,7 +10,7 @@ from duomic.recognition.typed.weights import HEADS, WIDTH
 HEAD = WIDTH // HEADS  # 36
 _ROTARY = 32  # of a head's dimensions carry position
 _FREQUENCIES = (1e4 ** -(np.arange(0, _ROTARY, 2) / _ROTARY)).astype(f32)  # radians a position
-_ZEROS = np.zeros(LANES, f32)
+_ZEROS, _ONE = np.zeros(LANES, f32), np.ones(1, f32)
 
 
 @kernel
@@ -124,7 +124,7 @@ def attend(queries: np.ndarray, keys: np.ndarray, values: np.ndarray, masks: np.
                 for i in range(first, first + HEAD, 2):
                     a = add_product(queries, row * WIDTH + i, load(keys, i * capacity + j), a)
                     b = add_product(queries, row * WIDTH + i + 1, load(keys, (i + 1) * capacity + j), b)
-                store(scores, j, simd._sum(a, b))
+                store(scores, j, add_product(_ONE, 0, b, a))
             top, total = f32(-1e30), f32(0)
             for j in range(count):
                 top = max(top, scores[j])

@@ -16,17 +16,18 @@ from duomic.recognition.typed.spelling import Speller
 
 # A token's deficit is how far its log probability is below that of the model's own choice, in nats.
 # The limits were chosen on synthetic and training speech (benchmarks/typed_commands.py).
-_WORD_LIMIT = 7.0  # of a word's deficit
+_WORD_LIMIT, _SLOT_LIMIT = 8.0, 5.5  # of a word's deficit, outside and inside a slot
 _NUMBER_LIMIT = 1.5  # of a number's
 _END_LIMIT = 3.0  # of the ending's: the speaker may have said more
 _INNER_WEIGHT = 0.5  # of tokens inside a word, which often differ only in spelling
 _TOTAL_LIMIT, _TOTAL_PER_WORD = 6.0, 1.5  # of minus the whole log probability
 _STRICT_TOTAL_LIMIT = 0.0  # the first of those, with no wake word
-_CONTRAST_MARGIN = 2.0  # by which a word must beat its opposite
+_CONTRAST_MARGIN = 1.0  # by which a word must beat its opposites, and negations
+_ON_OFF_MARGIN = 3.0  # the same for these two, which differ least
 _MEANING_MARGIN = 1.5  # by which the phrase must beat any with another meaning
 _WAKE_LIMIT = 6.5  # of minus the wake phrase's log probability
 _PREFIX_LETTERS = 8  # that show that a command may be under way
-_NATS_PER_LOGIT = 1.5
+_NATS_PER_LOGIT = 0.7
 _RMS = 0.05  # at which the model hears an utterance
 _PAD_SAMPLES = RATE // 5
 
@@ -115,11 +116,12 @@ class Matcher:
             elif is_number(arc.word):
                 slacks.append((2 * (_NUMBER_LIMIT - max(deficits)), slot, False))
             else:
-                slacks.append((_WORD_LIMIT - deficit, slot, False))
+                slacks.append(((_SLOT_LIMIT if slot else _WORD_LIMIT) - deficit, slot, False))
+            margin = _ON_OFF_MARGIN if arc.word in ("on", "off") else _CONTRAST_MARGIN
             rivals = self._contrasts.rivals(arc.word, after_number)
             for step in steps[: len(steps) - len(inside)]:
                 lead = step.log_probability - float(np.logaddexp.reduce(step.watched[rivals]))
-                slacks.append((2 * (lead - _CONTRAST_MARGIN), slot, lead < 0))
+                slacks.append((2 * (lead - margin), slot, lead < 0))
             after_number = is_number(arc.word)
         limit = (_STRICT_TOTAL_LIMIT if strict else _TOTAL_LIMIT) + _TOTAL_PER_WORD * count
         return [*slacks, (limit - total, "", False)]

@@ -18,7 +18,6 @@ from duomic.recognition.typed.weights import CONVOLUTIONS, LAYERS, WIDTH, Weight
 
 MAX_ROWS = 4  # in one step of the decoder
 MAX_STEPS = 64
-MIN_SAMPLES = 895  # that give one frame
 _MASKED = f32(-1e9)
 _THREADS = min(os.cpu_count() or 1, 4)
 _POOL = ThreadPoolExecutor(_THREADS, "moonshine")
@@ -49,7 +48,7 @@ class Encoder:
         self._linears, self._vectors = weights.linears, weights.vectors
 
     def encode(self, samples: np.ndarray) -> list[Memory]:
-        """(n >= MIN_SAMPLES,) at 16 kHz to what each layer of the decoder attends to: a frame each 24 ms."""
+        """(n >= 895,) at 16 kHz to what each layer of the decoder attends to: a frame each 24 ms."""
         x = self._convolve(samples[:, None], 0)
         np.tanh(x, out=x)
         x -= x.mean()
