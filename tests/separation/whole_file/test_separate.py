@@ -207,16 +207,7 @@ def periodic(kind, hertz, length):
     return (scenes.LEVEL * sound / sound.std()).astype(np.float32)[:, None]
 
 
-@pytest.mark.parametrize(
-    ("kind", "hertz"),
-    [
-        pytest.param(
-            "hum", 50.04, marks=pytest.mark.xfail(strict=True, reason="short turns are classed as noise")
-        ),
-        ("hum", 59.97),
-        ("ticks", 9.77),
-    ],
-)
+@pytest.mark.parametrize(("kind", "hertz"), [("hum", 50.04), ("hum", 59.97), ("ticks", 9.77)])
 def test_hum_and_ticks_join_the_background_and_the_voice_stays_first(kind, hertz):
     scene = scenes.scene("tv", seed=2)
     x = scene.mix + periodic(kind, hertz, len(scene.mix))

@@ -17,8 +17,6 @@ from duomic.storage import modelfile
 KINDS = ("speech", "music", "noise")  # the shipped source models
 SYSTEM = Path("/var/lib/duomic/models")
 MARGIN_NATS = 0.12  # per bin, by which a user's model must fit better than every shipped one
-TURN_TAKING_NATS = 3.0  # for speech, in a source that is often idle: leakage in its pauses looks like music
-_IDLE = 0.03  # of a source's peak activity
 
 
 def user_directory() -> Path:
@@ -85,8 +83,10 @@ class Library:
         shipped = np.max([model.fit(power) for model in self.shipped.values()], axis=0)
         return np.array([model.fit(power) - shipped for model in self.user.values()])
 
-    def choose(self, power: np.ndarray, activity: np.ndarray | None = None) -> Choice:
+    def choose(self, power: np.ndarray, activity: np.ndarray | None = None, speech_nats: float = 0) -> Choice:
         """The model for a source of (M, K) power. Frames count by their (M,) `activity`, or their power.
+
+        `speech_nats` is any other evidence that it is speech.
 
         A user's model was learnt in this room, so its spectra can be trusted. The shipped ones were not,
         and are told apart by their features.
@@ -102,8 +102,7 @@ class Library:
                 axis=1,
                 weights=[weights[each].sum(dtype=float) ** 2 for each in windows],
             )
-        if activity is not None and np.quantile(activity, 0.3) < _IDLE * np.quantile(activity, 0.98):
-            scores[0] += TURN_TAKING_NATS
+        scores[0] += speech_nats
         name = kind = KINDS[scores.argmax()]
         model = self.shipped[kind]
         if self.user:

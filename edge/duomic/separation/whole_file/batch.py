@@ -10,10 +10,11 @@ from duomic import RATE
 from duomic.dsp import stft
 from duomic.dsp.samples import RATES, Meter, finite, resampled, skipping
 from duomic.errors import DuomicError
-from duomic.separation.mixtures.directory import Library, library
-from duomic.separation.whole_file import excerpts, lone_source, voice
+from duomic.separation.mixtures.directory import Choice, Library, library
+from duomic.separation.whole_file import excerpts, lone_source, voice, voicing
 from duomic.separation.whole_file.alignment import align
 from duomic.separation.whole_file.hum import HumCanceller
+from duomic.separation.whole_file.lone_source import Scene
 from duomic.separation.whole_file.neural_model import NeuralModel
 from duomic.separation.whole_file.noise import NoisyMixing
 from duomic.separation.whole_file.source_models import (
@@ -82,18 +83,29 @@ def fit(unmixing: Unmixing, stages: list[Stage], power: np.ndarray) -> np.ndarra
     return unmixing.image_powers(power)
 
 
-def _probe(frames: np.ndarray) -> np.ndarray:
-    """Band powers from a quick separation of the first two microphones."""
-    pair = frames[:2, :, : lone_source.PROBE_BINS].copy()
-    stages = [Stage(FrameVariance(0.5), 3), Stage(FrameVariance(1), 3), Stage(BandVariance(4), 2)]
-    return voice.band_powers(fit(Unmixing(pair), stages, np.empty(pair.shape, np.float32)))
+def _probe(frames: np.ndarray) -> Scene:
+    """What quick separations of the first microphone with two others find.
+
+    One pair cannot tell mirror images apart. The second takes the most coherent, so the nearest, microphone.
+    """
+    low, scene = frames[:, :, : lone_source.PROBE_BINS], Scene.STILL_TALKER
+    cross = np.einsum("mk,lmk->lk", low[0].conj(), low[2:])
+    coherence = stft.power(cross) / (stft.power(low[2:]).sum(axis=1) * stft.power(low[0]).sum(axis=0))
+    for second in (1, 2 + coherence.mean(axis=1).argmax()):
+        pair = np.ascontiguousarray(low[[0, second]])
+        stages = [Stage(FrameVariance(0.5), 3), Stage(FrameVariance(1), 3), Stage(BandVariance(4), 2)]
+        power = fit(Unmixing(pair), stages, np.empty(pair.shape, np.float32))
+        scene = max(scene, lone_source.classify(power, voice.band_powers(power), lone_source.PROBE_SHARE))
+        if scene is Scene.SEVERAL_SOURCES:
+            break
+    return scene
 
 
-def _reunite(unmixing: Unmixing, bands: np.ndarray, talker: int) -> np.ndarray:
+def _reunite(unmixing: Unmixing, bands: np.ndarray, talker: int, scene: Scene) -> np.ndarray:
     """Put a lone talker's strongest part of each band in its output. The (N, N, K) shares add the rest."""
     count, _, bins = unmixing.frames.shape
     band_of_bin = np.minimum(np.arange(bins) // voice.BAND_BINS, bands.shape[2] - 1)
-    parts = lone_source.parts(bands, talker)
+    parts = lone_source.parts(bands, talker, scene)
     strongest = np.where(parts.any(axis=0), np.argmax(parts * bands.mean(axis=1), axis=0), talker)
     order = np.repeat(np.arange(count)[:, None], bins, axis=1)
     order[strongest[band_of_bin], np.arange(bins)] = talker
@@ -145,30 +157,35 @@ class Separator:
             self._learn(excerpt.frames, sources, method)
 
     def _learn(self, frames: np.ndarray, sources: int | None, method: str) -> None:
+        may_be_alone = method != "paper" and (sources or 1) == 1
         # With more microphones, EM on a lone talker overfits until the outputs look like separate sources.
-        alone = len(frames) > 2 and method != "paper" and lone_source.is_alone(_probe(frames))
-        if alone and not sources:
+        scene = _probe(frames) if may_be_alone and len(frames) > 2 else Scene.SEVERAL_SOURCES
+        if scene is not Scene.SEVERAL_SOURCES and not sources:
             frames = frames[:2]
         count, length, bins = frames.shape
         modelled = min(max(sources or count, 2), count)  # even a lone voice has to be picked from two
         self._hum_output = modelled - 1
         unmixing, power = Unmixing(frames), np.empty((modelled, length, bins), np.float32)
         bands = voice.band_powers(fit(unmixing, schedule(method, self.library, count), power))
+        if may_be_alone and count == 2:
+            scene = lone_source.classify(power, bands)
         activity = voice.activity(bands)
-        choices = [self.library.choose(*source) for source in zip(power, activity, strict=True)]
+        choices = [self._choose(*source) for source in zip(power, activity, strict=True)]
         order = voice.order(activity, choices)[: self.outputs]
         names = [choice.name for choice in choices]
         if method == "paper":
             shares = identity(modelled, bins)
-        elif alone or (count == 2 and lone_source.is_alone(bands)):
-            shares = _reunite(unmixing, bands, order[0])
+        elif scene is not Scene.SEVERAL_SOURCES:
+            shares = _reunite(unmixing, bands, order[0], scene)
             unmixing.image_powers(power)
             kept = np.einsum("iik,ik->i", shares, power.mean(axis=1)) / power.sum(axis=2).mean(axis=1)
             names = [
                 name if share > 0.5 and name != "speech" else "noise"
                 for name, share in zip(names, kept, strict=True)
             ]
-            names[order[0]] = self.library.choose(np.einsum("ik,imk->mk", shares[order[0]], power)).name
+            names[order[0]] = self._choose(
+                np.einsum("ik,imk->mk", shares[order[0]], power), activity[order[0]]
+            ).name
         else:
             shares = voice.bass_shares(power, choices)
         self.names[: len(order)] = [names[i] for i in order]
@@ -181,6 +198,9 @@ class Separator:
         else:
             rows = unmixing.unmixing() * unmixing.mixing[0, :, None]  # projection back
             self._filters[: len(order), :count, :bins] = product(shares[order].astype(np.complex64), rows)
+
+    def _choose(self, power: np.ndarray, activity: np.ndarray) -> Choice:
+        return self.library.choose(power, activity, voicing.speech_nats(power, activity))
 
     def apply(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The same stream again in, and (n, outputs) blocks out: aligned, as long, and at the same rate."""

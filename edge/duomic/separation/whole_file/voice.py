@@ -21,10 +21,10 @@ _ONSET, _ONGOING = 0.22, 0.08  # of a source's peak activity
 _OVERLAP = 0.3  # of a newcomer's active frames; a talker who goes on for fewer has given way
 
 
-def band_powers(power: np.ndarray) -> np.ndarray:
-    """(..., K) to (..., K // BAND_BINS) sums."""
-    bands = power[..., : power.shape[-1] // BAND_BINS * BAND_BINS]
-    return bands.reshape(*power.shape[:-1], -1, BAND_BINS) @ np.ones(BAND_BINS, np.float32)
+def band_powers(power: np.ndarray, width: int = BAND_BINS) -> np.ndarray:
+    """(..., K) to (..., K // width) sums."""
+    bands = power[..., : power.shape[-1] // width * width]
+    return bands.reshape(*power.shape[:-1], -1, width) @ np.ones(width, np.float32)
 
 
 def activity(bands: np.ndarray) -> np.ndarray:
