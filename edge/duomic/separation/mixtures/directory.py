@@ -91,7 +91,8 @@ class Library:
         A user's model was learnt in this room, so its spectra can be trusted. The shipped ones were not,
         and are told apart by their features.
         """
-        power = power[:: stft.OVERLAP] + np.float32(1e-6 * power.mean() + 1e-20)
+        power = power[:: stft.OVERLAP]
+        power = power + np.float32(1e-6 * power.mean() + 1e-20)
         log_spectra, loudness = temporal_features.log_spectrum(power), power.mean(axis=1)
         weights = loudness if activity is None else activity[:: stft.OVERLAP] + 1e-9
         scores = np.zeros(len(KINDS))

@@ -22,6 +22,7 @@ from duomic.separation.whole_file.source_models import (
     FixedLevelMixture,
     FrameVariance,
     FreeLevelMixture,
+    Given,
     SourceModel,
 )
 from duomic.separation.whole_file.unmixing import Unmixing, identity, product
@@ -39,23 +40,38 @@ class Stage:
     gradient: bool = False  # equation 12 in place of the closed form
 
 
-def schedule(method: str, models: Library, channels: int) -> list[Stage]:
+def schedule(method: str, models: Library, frames: np.ndarray) -> list[Stage]:
     """EM finds a local optimum, so the default goes from the simplest source model to the most detailed."""
+    channels = len(frames)
     if method == "paper":
         # The paper gives no initial G, so one IVA step does. The second stage chooses the models again.
         papers = [
             Stage(FixedLevelMixture(models), iterations, gradient=channels > 2) for iterations in (10, 20)
         ]
         return [Stage(FrameVariance(0.5), 1), *papers]
-    last = [Stage(FreeLevelMixture(models), 5)]
     if channels == 2:  # what the network was trained for
-        last = [Stage(FreeLevelMixture(models), 3), Stage(NeuralModel(), 2)]
+        return [
+            Stage(Given(_iva_precisions(frames)), 1, align=True),
+            Stage(BandVariance(8), 3, align=True),
+            Stage(FreeLevelMixture(models), 2),
+            Stage(NeuralModel(), 2),
+        ]
     return [
         Stage(FrameVariance(0.5), channels + 1),
         Stage(FrameVariance(1), min(2 * channels - 1, 8), align=True),
         Stage(BandVariance(8), 3, align=True),
-        *last,
+        Stage(FreeLevelMixture(models), 5),
     ]
+
+
+def _iva_precisions(frames: np.ndarray) -> np.ndarray:
+    """(2, M, 1) precisions from IVA on every fourth bin. The closed form then gives G in all bins at once."""
+    unmixing = Unmixing(frames[:, :, ::4].copy())
+    power = np.empty(unmixing.frames.shape, np.float32)
+    laplace, gaussian = (Stage(FrameVariance(exponent, band_bins=8), 1) for exponent in (0.5, 1))
+    for stage in [laplace] * 3 + [gaussian] * 2:
+        iterate(unmixing, stage, power)
+    return gaussian.model.precisions(unmixing.powers(power), unmixing.gains())[:, :, :1]
 
 
 def iterate(unmixing: Unmixing, stage: Stage, power: np.ndarray) -> None:
@@ -166,7 +182,7 @@ class Separator:
         modelled = min(max(sources or count, 2), count)  # even a lone voice has to be picked from two
         self._hum_output = modelled - 1
         unmixing, power = Unmixing(frames), np.empty((modelled, length, bins), np.float32)
-        bands = voice.band_powers(fit(unmixing, schedule(method, self.library, count), power))
+        bands = voice.band_powers(fit(unmixing, schedule(method, self.library, frames), power))
         if may_be_alone and count == 2:
             scene = lone_source.classify(power, bands)
         activity = voice.activity(bands)

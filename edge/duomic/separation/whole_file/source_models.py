@@ -44,13 +44,13 @@ class FrameVariance:
     An exponent of 0.5 gives the Laplace density, and 1 the time-varying Gaussian.
     """
 
-    def __init__(self, exponent: float) -> None:
-        self.exponent = f32(exponent)
+    def __init__(self, exponent: float, band_bins: int = 16) -> None:
+        self.exponent, self.band_bins = f32(exponent), band_bins
         self._weights: np.ndarray | None = None
 
     def precisions(self, power: np.ndarray, gains: np.ndarray) -> np.ndarray:
         if self._weights is None:  # bands count by their modulation, which is about 0.15 in steady noise
-            average, spread = _bands(power.shape[2] // 16, power.shape[2])
+            average, spread = _bands(power.shape[2] // self.band_bins, power.shape[2])
             bands = power @ average
             modulation = (
                 np.clip(np.max(bands.var(axis=1) / bands.mean(axis=1) ** 2, axis=0) - f32(0.15), 0.01, 1)
@@ -59,6 +59,17 @@ class FrameVariance:
             self._weights = modulation / modulation.sum()
         level = (power @ self._weights)[:, :, None]
         power[:] = (level + f32(1e-3) * level.mean(axis=1, keepdims=True)) ** -self.exponent
+        return power
+
+
+class Given:
+    """Precisions that were found beforehand."""
+
+    def __init__(self, precisions: np.ndarray) -> None:
+        self._precisions = precisions
+
+    def precisions(self, power: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        power[:] = self._precisions
         return power
 
 
