@@ -5,11 +5,9 @@ python benchmarks/source_models.py CORPUS [TABLE ...]
 
 import os
 import sys
-import tempfile
 import time
 import warnings
 from itertools import islice
-from pathlib import Path
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -65,13 +63,11 @@ def learnt_noise(corpus):
     rows = []
     for path in rooms.files(corpus, "noise"):
         try:
-            model, unheard = learning.learn(audio.read(path, RATE)[0], directory.library())
+            learnt = learning.learn(path.stem, audio.read(path, RATE)[0], directory.library())
         except DuomicError:  # too short, or speech
             continue
-        with tempfile.TemporaryDirectory() as folder:
-            model.save(file := Path(folder, "noise.npz"))
-            trial = learning.trial(file, unheard, audio.read_mono(audio.PHRASES))
-        figures = {"Microphone": trial.microphone, "Without": trial.without, "With": trial.with_model}
+        trial = learning.trial(learnt, audio.read_mono(audio.PHRASES))
+        figures = {"Microphone": trial.microphone, "Before": trial.before, "After": trial.after}
         rows.append({"Noise": path.stem, **{name: round(value, 1) for name, value in figures.items()}})
     return rows
 

@@ -23,25 +23,25 @@ def test_two_talkers_are_separated_and_add_up_to_the_first_microphone(talkers):
     x = talkers.sum(axis=0)
     out = separate(x, RATE)
     assert (out.shape, out.dtype) == (x.shape, np.float32)
-    assert score(out, talkers) > 11
+    assert score(out, talkers) > 13
     assert scenes.si_sdr(out.sum(axis=1), x[:, 0] - x[:, 0].mean()) > 60
     assert out.sum(axis=1).std() == pytest.approx(x[:, 0].std(), rel=1e-3)
 
 
 def test_the_papers_own_algorithm_separates_too(talkers):
-    assert score(separate(talkers.sum(axis=0), RATE, method="paper"), talkers) > 8
+    assert score(separate(talkers.sum(axis=0), RATE, method="paper"), talkers) > 10
 
 
 @pytest.mark.parametrize("background", ["tv", "music", "noise"])
 @pytest.mark.parametrize("sides", [[0, 1], [1, 0]])
 def test_the_voice_comes_first(background, sides):
     scene = scenes.scene(background, seed=2)
-    assert scenes.si_sdr(separate(scene.mix[:, sides], RATE)[:, 0], scene.voice[:, sides[0]]) > 6
+    assert scenes.si_sdr(separate(scene.mix[:, sides], RATE)[:, 0], scene.voice[:, sides[0]]) > 10.5
 
 
 def test_a_talker_keeps_the_floor_when_a_louder_one_cuts_in(talkers):
     late = np.pad(talkers[1], ((3 * RATE // 2, 0), (0, 0)))[: talkers.shape[1]]
-    assert scenes.si_sdr(separate(talkers[0] + 1.5 * late, RATE)[:, 0], talkers[0, :, 0]) > 8
+    assert scenes.si_sdr(separate(talkers[0] + 1.5 * late, RATE)[:, 0], talkers[0, :, 0]) > 13
 
 
 @pytest.mark.parametrize("count", [3, 4])
@@ -53,7 +53,7 @@ def test_more_talkers_and_microphones_beat_auxiva(count):
         stft.spectra(next(stft.stretches([x], len(x)))).transpose(1, 2, 0), n_iter=20
     )
     rival = next(stft.overlap_add([frames.transpose(2, 0, 1)]))[stft.LEAD :][: len(x)]
-    assert score(separate(x, RATE), images) > max(score(rival, images) + 2, 6)
+    assert score(separate(x, RATE), images) > max(score(rival, images) + 2, {3: 12.5, 4: 8}[count])
     if count == 3:
         assert score(separate(x, RATE, method="paper"), images) > score(x, images) + 5
 
@@ -67,14 +67,16 @@ def test_the_noise_term_gains_with_noise_5_db_down(count, microphones, gain):
     )
     out = separate(x, RATE, sources=count)
     assert out.shape == (len(x), count)
-    assert score(out, images) > score(separate(x, RATE), images) + gain
+    without = score(separate(x, RATE), images)
+    assert without > score(x, images) + 3  # noise must not make two talkers pass for one
+    assert score(out, images) > without + gain
 
 
 @pytest.mark.parametrize("sources", [None, 1, 3])
 def test_the_voice_is_extracted_from_more_sources_than_microphones(sources):
     images = scenes.images([scenes.clip("talk"), scenes.music(8), scenes.noise(8)], seed=4)
     x, voice = images.sum(axis=0), images[0, :, 0]
-    assert scenes.si_sdr(separate(x, RATE, sources=sources)[:, 0], voice) > scenes.si_sdr(x[:, 0], voice) + 4
+    assert scenes.si_sdr(separate(x, RATE, sources=sources)[:, 0], voice) > scenes.si_sdr(x[:, 0], voice) + 10
 
 
 @pytest.mark.parametrize(("rate", "coding"), [(22050, "PCM_16"), (44100, "PCM_24"), (96000, "FLOAT")])
@@ -110,7 +112,7 @@ TROUBLES = {
 def test_troubled_input_still_separates(band, trouble, sources):
     out = separate(TROUBLES[trouble](band.sum(axis=0)), RATE, sources=sources)
     assert np.isfinite(out).all()
-    assert scenes.si_sdr(out[: band.shape[1], 0], band[0, :, 0]) > 9
+    assert scenes.si_sdr(out[: band.shape[1], 0], band[0, :, 0]) > 11.5
 
 
 @pytest.mark.parametrize(
@@ -126,7 +128,7 @@ def test_one_usable_channel_is_passed_through_and_reported(band, duomic, mixing)
 
 def test_a_dead_microphone_among_three_is_left_out(band):
     out = separate(np.insert(band.sum(axis=0), 1, 0, axis=1), RATE)
-    assert scenes.si_sdr(out[:, 0], band[0, :, 0]) > 10
+    assert scenes.si_sdr(out[:, 0], band[0, :, 0]) > 14
     assert not out[:, 2].any()
 
 
@@ -165,7 +167,7 @@ def test_a_long_file_takes_bounded_memory_and_a_rare_voice_is_found(band, duomic
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
-    assert scenes.si_sdr(audio.read("out.wav")[0][-len(band[0]) :, 0], band[0, :, 0]) > 6
+    assert scenes.si_sdr(audio.read("out.wav")[0][-len(band[0]) :, 0], band[0, :, 0]) > 13
 
 
 @pytest.mark.parametrize("seed", range(14))
@@ -212,8 +214,16 @@ def test_hum_and_ticks_join_the_background_and_the_voice_stays_first(kind, hertz
     scene = scenes.scene("tv", seed=2)
     x = scene.mix + periodic(kind, hertz, len(scene.mix))
     out = separate(x, RATE)
-    assert scenes.si_sdr(out[:, 0], scene.voice[:, 0]) > 8
+    assert scenes.si_sdr(out[:, 0], scene.voice[:, 0]) > 10.5
     assert scenes.si_sdr(out.sum(axis=1), x[:, 0] - x[:, 0].mean()) > 60
+
+
+def test_hum_is_cancelled_up_to_the_edges_of_every_chunk():
+    rest = scenes.noise(41)[:, None] / 10
+    x = rest + periodic("hum", 49.9, len(rest))
+    chunks = [chunk for chunk, _ in HumCanceller(RATE).split(np.array_split(x, 10))]
+    errors = (np.concatenate(chunks) - rest).reshape(-1, RATE // 2).std(axis=1)
+    assert len(chunks) == 3 and errors.max() < 0.05 * x.std()
 
 
 def test_speech_and_music_are_not_taken_for_hum(band):
@@ -224,4 +234,4 @@ def test_speech_and_music_are_not_taken_for_hum(band):
 def test_in_a_conversation_the_first_to_speak_is_first(talkers):
     first_turn = (np.arange(talkers.shape[1]) < 4 * RATE)[:, None]
     x = talkers[0] * first_turn + 1.5 * talkers[1] * ~first_turn
-    assert scenes.si_sdr(separate(x, RATE)[:, 0], (talkers[0] * first_turn)[:, 0]) > 10
+    assert scenes.si_sdr(separate(x, RATE)[:, 0], (talkers[0] * first_turn)[:, 0]) > 12

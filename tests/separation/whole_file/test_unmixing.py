@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
+from duomic import RATE
 from duomic.separation.mixtures.directory import library
 from duomic.separation.whole_file import batch, excerpts, noise
 from duomic.separation.whole_file.alignment import align
@@ -91,6 +92,23 @@ def test_the_objective_never_falls(band, gradient):
         path.append(volume + stage.model.log_likelihood / power[0].size)
     assert all(after > before - 1e-6 for before, after in pairwise(path))
     assert path[-1] > path[0] + 0.05
+
+
+def test_outputs_that_cancel_each_other_are_brought_back_to_scale():
+    unmixing, correlations, variances = problem(3)
+    unmixing.maximise(correlations)
+    unmixing.matrix[1, :, :10] = unmixing.matrix[0, :, :10] + 1e-3 * unmixing.matrix[1, :, :10]
+    unmixing.stabilise()
+    images = unmixing.image_powers(np.empty_like(variances)).mean(axis=1).sum(axis=0)
+    assert images[:10] * np.abs(unmixing.whitener[0, 0, :10]) ** 2 == pytest.approx(1, abs=0.01)
+
+
+def test_a_long_recordings_excerpt_has_its_loudest_segment_and_even_ones():
+    x = np.random.default_rng(0).normal(size=(80 * RATE, 2)).astype(np.float32)
+    x[int(67.8 * RATE) :][: RATE // 2] *= 10
+    x[: 40 * RATE] /= 2
+    levels = [piece.std() for piece in excerpts._segments([x], 8, 1)]
+    assert len(levels) == 8 and max(levels) > 3 and sum(level < 0.6 for level in levels) >= 2
 
 
 def test_the_noisy_e_step_is_the_gaussian_posterior():

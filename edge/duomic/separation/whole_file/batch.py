@@ -104,15 +104,15 @@ def _probe(frames: np.ndarray) -> Scene:
 
     One pair cannot tell mirror images apart. The second takes the most coherent, so the nearest, microphone.
     """
-    low, scene = frames[:, :, : lone_source.PROBE_BINS], Scene.STILL_TALKER
+    low = frames[:, :, : lone_source.PROBE_BINS]
     cross = np.einsum("mk,lmk->lk", low[0].conj(), low[2:])
     coherence = stft.power(cross) / (stft.power(low[2:]).sum(axis=1) * stft.power(low[0]).sum(axis=0))
     for second in (1, 2 + coherence.mean(axis=1).argmax()):
         pair = np.ascontiguousarray(low[[0, second]])
         stages = [Stage(FrameVariance(0.5), 3), Stage(FrameVariance(1), 3), Stage(BandVariance(4), 2)]
         power = fit(Unmixing(pair), stages, np.empty(pair.shape, np.float32))
-        scene = max(scene, lone_source.classify(power, voice.band_powers(power), lone_source.PROBE_SHARE))
-        if scene is Scene.SEVERAL_SOURCES:
+        scene = lone_source.classify(power, voice.band_powers(power), lone_source.PROBE_SHARE)
+        if scene is not Scene.STILL_TALKER:
             break
     return scene
 

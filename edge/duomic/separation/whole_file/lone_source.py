@@ -5,7 +5,7 @@ reverberation, movements and frequency ranges. Powers are (N, M, K), and band po
 The thresholds were chosen on simulated rooms.
 """
 
-from enum import IntEnum
+from enum import Enum, auto
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -24,18 +24,20 @@ _PAUSE = 0.1  # of the mean level over the noise floor
 _MIN_CORRELATION = 0.4  # of a log envelope with the talker's
 
 
-class Scene(IntEnum):
-    """What a pair of outputs holds. Of several pairs' verdicts, the highest stands."""
+class Scene(Enum):
+    """What a pair of outputs holds."""
 
-    STILL_TALKER = 0
-    MOVING_TALKER = 1
-    SEVERAL_SOURCES = 2
+    STILL_TALKER = auto()
+    MOVING_TALKER = auto()
+    SEVERAL_SOURCES = auto()
 
 
 def classify(power: np.ndarray, bands: np.ndarray, least_share: float = SHARE) -> Scene:
     """Judge two outputs. Steady noise does not count as a source."""
     bands = bands[:, :, _BANDS]
-    if _weaker_share(bands) < least_share:
+    mixture = bands.sum(axis=0)
+    noise_share = np.mean(_floor(mixture) / mixture.mean(axis=0))
+    if _weaker_share(bands) < least_share * max(1 - 5 * noise_share, 0.1):  # noise hides a second source
         return Scene.STILL_TALKER
     abruptness = _abruptness(bands)
     if abruptness < 0.5 and abruptness < np.exp(5 * (_harmonic_similarity(power) - 0.58)):
