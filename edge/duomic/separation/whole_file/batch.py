@@ -100,21 +100,16 @@ def fit(unmixing: Unmixing, stages: list[Stage], power: np.ndarray) -> np.ndarra
 
 
 def _probe(frames: np.ndarray) -> Scene:
-    """What quick separations of the first microphone with two others find.
+    """What a quick separation of the two principal components finds.
 
-    One pair cannot tell mirror images apart. The second takes the most coherent, so the nearest, microphone.
+    Two of the microphones would not tell mirror images apart, and would have no array gain over the noise.
     """
-    low = frames[:, :, : lone_source.PROBE_BINS]
-    cross = np.einsum("mk,lmk->lk", low[0].conj(), low[2:])
-    coherence = stft.power(cross) / (stft.power(low[2:]).sum(axis=1) * stft.power(low[0]).sum(axis=0))
-    for second in (1, 2 + coherence.mean(axis=1).argmax()):
-        pair = np.ascontiguousarray(low[[0, second]])
-        stages = [Stage(FrameVariance(0.5), 3), Stage(FrameVariance(1), 3), Stage(BandVariance(4), 2)]
-        power = fit(Unmixing(pair), stages, np.empty(pair.shape, np.float32))
-        scene = lone_source.classify(power, voice.band_powers(power), lone_source.PROBE_SHARE)
-        if scene is not Scene.STILL_TALKER:
-            break
-    return scene
+    by_bin = np.ascontiguousarray(frames[:, :, : lone_source.PROBE_BINS].transpose(2, 0, 1))  # (K, L, M)
+    axes = np.linalg.eigh(by_bin @ by_bin.conj().mT)[1][:, :, [-1, -2]]
+    pair = np.ascontiguousarray((axes.conj().mT @ by_bin).transpose(1, 2, 0))
+    stages = [Stage(FrameVariance(0.5), 3), Stage(FrameVariance(1), 3), Stage(BandVariance(4), 2)]
+    power = fit(Unmixing(pair), stages, np.empty(pair.shape, np.float32))
+    return lone_source.classify(power, voice.band_powers(power), lone_source.PROBE_SHARE)
 
 
 def _reunite(unmixing: Unmixing, bands: np.ndarray, talker: int, scene: Scene) -> np.ndarray:
