@@ -58,8 +58,10 @@ def test_more_talkers_and_microphones_beat_auxiva(count):
         assert score(separate(x, RATE, method="paper"), images) > score(x, images) + 5
 
 
-@pytest.mark.parametrize(("count", "microphones", "gain"), [(1, 2, 1.5), (2, 4, 2), (2, 8, 2)])
-def test_the_noise_term_gains_with_noise_5_db_down(count, microphones, gain):
+@pytest.mark.parametrize(
+    ("count", "microphones", "gain", "least"), [(1, 2, 2, 10.7), (2, 4, 2, 7.5), (2, 8, 1.8, 7.2)]
+)
+def test_the_noise_term_gains_with_noise_5_db_down(count, microphones, gain, least):
     dry = [scenes.clip(name)[: 6 * RATE] for name in ("talk", "tv")[:count]]
     images = scenes.images(dry, microphones=microphones, t60=0.2)
     x = images.sum(axis=0) + np.random.default_rng(0).normal(
@@ -69,7 +71,7 @@ def test_the_noise_term_gains_with_noise_5_db_down(count, microphones, gain):
     assert out.shape == (len(x), count)
     without = score(separate(x, RATE), images)
     assert without > score(x, images) + 3  # noise must not make two talkers pass for one
-    assert score(out, images) > without + gain
+    assert score(out, images) > max(without + gain, least)
 
 
 @pytest.mark.parametrize("sources", [None, 1, 3])

@@ -39,8 +39,11 @@ def align(mixing: np.ndarray, sources: int) -> np.ndarray:
             for j in range(count - 1)
         )  # (place, source now there, K)
         match = np.add.reduceat(agreement, starts, axis=2) / (widths * (count - 1))
+        before = order.copy()
         for i, j in combinations(range(sources), 2):
             swap = match[i, j] + match[j, i] - match[i, i] - match[j, j] > MARGIN
             match[:, [i, j]] = np.where(swap, match[:, [j, i]], match[:, [i, j]])
             order[[i, j]] = np.where(np.repeat(swap, widths), order[[j, i]], order[[i, j]])
+        if np.array_equal(order, before):
+            break
     return order

@@ -215,7 +215,8 @@ class Separator:
 
     def apply(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The same stream again in, and (n, outputs) blocks out: aligned, as long, and at the same rate."""
-        source = Meter(block - self._excerpt.offset for block in blocks)
+        offset = self._excerpt.offset[:, None]  # numpy is slow along an axis as short as the channels
+        source = Meter(np.subtract(block.T, offset, order="C").T for block in blocks)
         density = self._oversampling
         sound = resampled(source, self.rate, density * RATE, self.channels)
         if self._hum.found and self._excerpt.frames is not None:

@@ -92,6 +92,8 @@ class Unmixing:
             power(self.matrix).sum(axis=1) * self.gains(), axis=0
         )  # whitened frames have unit power
         bins = np.flatnonzero(outputs * power(self.whitener[0, 0]) > _MAX_OUTPUT_POWER)
+        if not len(bins):
+            return
         rows = self.matrix[:, :, bins].transpose(2, 0, 1)
         lengths = np.linalg.norm(rows, axis=2, keepdims=True)
         left, _, right = np.linalg.svd(rows / lengths)

@@ -1,5 +1,7 @@
 """Which of the separated sources is the voice, and what in it is not."""
 
+from itertools import combinations
+
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
@@ -33,7 +35,8 @@ def activity(bands: np.ndarray) -> np.ndarray:
     Leakage and reverberation are weaker than their source in the same band, so they count for nothing.
     """
     bands = bands[:, :, _ACTIVITY_BANDS]
-    mixture, runner_up = bands.sum(axis=0), np.sort(bands, axis=0)[-2]
+    mixture = bands.sum(axis=0)
+    runner_up = np.max([np.minimum(*pair) for pair in combinations(bands, 2)], axis=0)
     return np.mean(np.maximum(bands - 2 * runner_up, 0) / (mixture + 0.3 * mixture.mean(axis=0)), axis=2)
 
 
