@@ -101,5 +101,12 @@ def scene(background="tv", seconds=12, seed=0, snr_db=0, start=4.0):
 
 
 def demo():
-    """The scene that is bundled as the demo recording."""
-    return scene("tv", seconds=15, seed=7, start=4.5)
+    """The bundled demo recording: a TV is talked over, is off for 7 s, and returns with another programme."""
+    first, length = scene("tv", seconds=15, seed=7, start=4.5), 15 * RATE
+    command, at = clip("command-3"), 23 * RATE // 2
+    voice, tv = images([np.pad(command, (at, length))[:length], np.pad(clip("third"), (7 * RATE, 0))], seed=7)
+    voice *= LEVEL / voice[at : at + len(command), 0].std()
+    tv *= LEVEL / tv[7 * RATE :, 0].std()
+    hiss = np.random.default_rng(7).normal(0, LEVEL / 300, voice.shape).astype(np.float32)
+    parts = zip((first.mix, first.voice, first.background), (voice + tv + hiss, voice, tv), strict=True)
+    return Scene(*map(np.concatenate, parts), [*first.turns, (length + at, length + at + len(command))])

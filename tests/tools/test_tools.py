@@ -25,6 +25,8 @@ def test_demo(tmp_path, capsys):
     spoken = np.concatenate([np.arange(*turn) for turn in scene.turns])
     scores = [scenes.si_sdr(sound[spoken], scene.voice[spoken, 0]) for sound in (before[:, 0], after)]
     assert scores[1] > scores[0] + 3
+    remembered = slice(23 * 16000, 26 * 16000)
+    assert after[remembered].std() < before[remembered, 0].std() / 10
     assert (tmp_path / "spectrograms.png").read_bytes()[
         1:4
     ] == b"PNG" and "utterance" in capsys.readouterr().out

@@ -51,6 +51,7 @@ def _play(args: argparse.Namespace) -> None:
         print(f"  utterance from {start:.1f} s to {end:.1f} s")
     if args.input == audio.DEMO:
         print("The TV speaks alone at first, so it passes. Once a person talks over it, it is background.")
+        print("When it comes on again at 22 s, duomic knows its place, and removes it with nobody speaking.")
     print(f"{args.out / 'before.wav'}: the microphones")
     print(f"{args.out / 'after.wav'}: the subscriber's voice", flush=True)
     picture = args.out / "spectrograms.png"

@@ -23,7 +23,7 @@ def room(tmp_path, monkeypatch):
 def test_the_readme_cleans_a_file(room):
     (line,) = re.findall(r"^\.venv/bin/duomic (.*)", PAGES[0].read_text(), re.MULTILINE)
     assert main(shlex.split(line)) == 0
-    assert audio.read(Path("cleaned.wav"))[0].shape == (15 * RATE, 1)
+    assert audio.read(Path("cleaned.wav"))[0].shape == (30 * RATE, 1)
 
 
 def test_the_python_example_runs(room):

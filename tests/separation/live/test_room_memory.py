@@ -110,6 +110,12 @@ def test_music_teaches_its_place_with_nobody_speaking():
     assert cleaner.places == ["background"]
 
 
+def test_hiss_that_both_channels_share_is_no_place():
+    hiss, cleaner = np.random.default_rng(0).normal(0, 1e-4, 30 * RATE), Cleaner()
+    cleaner.process(np.c_[hiss[1:], hiss[:-1]])
+    assert cleaner.places == []
+
+
 def test_reset_returns_to_the_stored_room(learnt):
     mix, cleaner = evening(6, (FOURTH, 0))[0], Cleaner(room=learnt)
     first = cleaner.process(mix)

@@ -20,7 +20,7 @@ class Interval:
     signature: np.ndarray  # (4, BINS), not normalised
     contrast: list[float]  # with each slot's template: the mean over bins, in nats
     mirrored_contrast: float
-    power: float  # of the input
+    power: float  # mean square of the input
     gain: float  # output over input power
     overlap_s: float  # with a voice, and a talker who is being removed
     competing: bool  # the source model reports a talker in the background
@@ -36,7 +36,7 @@ class Interval:
             signature,
             [total / weight for total in totals[TOTAL.contrast :]],
             totals[TOTAL.mirrored_contrast] / weight,
-            power,
+            power * HOP / (INTERVAL_BLOCKS * BLOCK),
             totals[TOTAL.output_power] / power,
             totals[TOTAL.overlap] * HOP / RATE,
             totals[TOTAL.competing] > INTERVAL_BLOCKS / 2,

@@ -23,6 +23,7 @@ _BLUR = 0.004  # of each frequency, in a scored template: the speed of sound cha
 _MATCH = 0.04  # the sound comes from that place
 _CLEAR_MATCH = 0.08  # enough to adapt its signature, or to tell that the channels have been swapped
 
+_QUIET_POWER = 2.5e-7  # -66 dBFS: the microphones' own noise has no place
 _LEARN_SPEECH_S = 6.0  # of removed speech that went on regardless, after which its place is known
 _LEARN_ANY_S = 15.0  # the same for any removed sound
 _ONGOING_S = 3.0  # after which passed sound may be a TV
@@ -115,7 +116,7 @@ class PlaceTracker:
             self.room.places.sort(key=lambda place: place is best)
             if matches[best] > _CLEAR_MATCH and interval.background_only:
                 self._adapt(best, interval)
-        elif interval.background_only:
+        elif interval.background_only and interval.power > _QUIET_POWER:
             self._follow_removed(interval)
         if interval.voice and not interval.competing and not (best and best.speaks):
             self._set(_PASSED, self._candidates[_PASSED].follow(interval, interval.contrast[_PASSED]))

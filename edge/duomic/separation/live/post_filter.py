@@ -109,8 +109,8 @@ def _mask(s: State, outputs: np.ndarray, scalars: np.ndarray) -> None:
         before, after = before + counted * s.rows[ROW.first, k], after + counted * s.cleaned_power[k]
         removed += power(y1 - cleaned)
         counted_removed += counted * power(y1 - cleaned)
-    s.totals[TOTAL.input_power] += before
-    s.totals[TOTAL.output_power] += after
+    s.totals[TOTAL.input_power] += before * f32(_POWER_PER_SAMPLE)
+    s.totals[TOTAL.output_power] += after * f32(_POWER_PER_SAMPLE)
     mean = s.mean_power
     mean[POWER.removed] += f32(_REMOVED_RATE) * (removed * f32(_POWER_PER_SAMPLE) - mean[POWER.removed])
     s.comfort_amplitude = np.sqrt(min(mean[POWER.removed] * s.comfort_share, before * f32(_POWER_PER_SAMPLE)))
