@@ -33,6 +33,7 @@ def add_device_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR|adopt|none",
         help="Linux Voice Assistant: install this checkout of it, or adopt a running one",
     )
+    add("--typed-commands", action="store_true", help="also get the model for typed commands")
     add(
         "--wheelhouse",
         type=_folder,

@@ -177,6 +177,7 @@ def _install(root: Path, scratch: Path, options: argparse.Namespace) -> None:
     shutil.copy("/etc/resolv.conf", root / "etc/resolv.conf")
     release.source().copy(scratch / "run/source")
     arguments = ["--volatile-logs", *(["--board", options.board] if options.board else [])]
+    arguments += ["--typed-commands"] * options.typed_commands
     if options.assistant:
         assistant.tree(Path(options.assistant)).copy(scratch / "run/assistant")
         arguments += ["--assistant", "/run/assistant"]

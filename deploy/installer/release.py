@@ -12,7 +12,7 @@ from duomic import __version__
 from duomic.storage.files import replacing
 from installer import SOURCE
 from installer.changes import Changes, put
-from installer.paths import RELEASES
+from installer.paths import MODELS, RELEASES
 from installer.system import run
 
 PARTS = ["pyproject.toml", "README.md", "LICENSE", "edge", "models", "firmware_config", "deploy"]
@@ -85,6 +85,15 @@ def build(changes: Changes, wheelhouse: Path | None, keep: list[str]) -> Path:
     run(*LOW_PRIORITY, launcher(release), "run", "--warm", env={"DUOMIC_KERNELS": str(release / "kernels")})
     finish(release)
     return release
+
+
+def get_typed_model(changes: Changes, release: Path, wheelhouse: Path | None) -> None:
+    """It outlasts the release, as the user's own models do."""
+    if not any(MODELS.glob("typed/*.npz")) and changes.step("get the model for typed commands"):
+        env = {"DUOMIC_KERNELS": str(release / "kernels"), "DUOMIC_MODELS": str(MODELS)}
+        source = ["--from", wheelhouse] if wheelhouse else []
+        run(*LOW_PRIORITY, launcher(release), "models", "get", "typed", *source, env=env, lines=1)
+        run(*LOW_PRIORITY, launcher(release), "run", "--warm", env=env)
 
 
 def make_environment(folder: Path, wheelhouse: Path | None, *arguments: object) -> None:

@@ -25,6 +25,8 @@ def install(options: Namespace) -> Changes:
     system.create_accounts(changes, record.audio_user)
     new = release.build(changes, options.wheelhouse, keep=[before.release, before.previous])
     assistant.build(changes, record, options.assistant, options.wheelhouse)
+    if options.typed_commands:
+        release.get_typed_model(changes, new, options.wheelhouse)
     if new.name != record.release:
         record.previous, record.release = record.release, new.name
 

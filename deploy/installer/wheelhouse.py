@@ -11,6 +11,7 @@ from installer.system import run
 
 GLIBC = {"3.11": 36, "3.13": 41}  # 2.x, on Bookworm and on Trixie
 BUILT_ON_DEVICE = "pyalsaaudio"
+TYPED_MODEL = ["--platform=manylinux_2_34_x86_64", "moonshine-voice==0.0.73"]  # only its weights are used
 
 
 def requirements() -> list[str]:
@@ -32,6 +33,7 @@ def main() -> None:
     )
     add("--machine", choices=["aarch64", "x86_64"], default="aarch64")
     add("--assistant", type=Path, metavar="DIR", help="also for this checkout of Linux Voice Assistant")
+    add("--typed-commands", action="store_true", help="also the model for typed commands")
     options = parser.parse_args()
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", options.folder]
     for python in options.python or ["3.13"]:
@@ -42,4 +44,6 @@ def main() -> None:
         if options.assistant:
             run(*download, *target, *assistant.requirements(options.assistant))
     run(*download, "--no-deps", "--no-binary", BUILT_ON_DEVICE, "-c", REQUIREMENTS, BUILT_ON_DEVICE)
+    if options.typed_commands:
+        run(*download, "--no-deps", *TYPED_MODEL)
     print(f"{options.folder} holds {len(list(options.folder.iterdir()))} files")

@@ -14,9 +14,11 @@ import pytest
 from packaging.requirements import Requirement
 
 from duomic import DuomicError
-from installer import assistant, changes, image, release, services, settings, system
+from duomic.recognition.typed import weights
+from installer import assistant, changes, image, release, services, settings, system, wheelhouse
 from installer.changes import Changes, undo
 from installer.record import Record
+from rigs import moonshine
 from rigs.broker import Broker
 from rigs.roots import REPO, put, run
 
@@ -159,6 +161,19 @@ def test_an_adopted_assistant_s_wake_word_is_followed(tmp_path, arguments):
     assert f"BindReadOnlyPaths=-{preferences}:" in services.files(record, tmp_path)[services.FOLLOW].decode()
     assistant.choose(record, "none")
     assert services.FOLLOW not in services.files(record, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_typed_model_is_taken_from_a_wheelhouse_once(tmp_path, monkeypatch, model_directory):
+    monkeypatch.setattr(release, "MODELS", model_directory)
+    script = f'#!/bin/sh\n[ "$2" = --warm ] || exec {sys.executable} -m duomic "$@"'  # other tests warm
+    put(release.launcher(tmp_path), script).chmod(0o755)
+    (wheel,) = moonshine.folder().glob("*.whl")
+    assert wheelhouse.TYPED_MODEL[1].replace("-", "_").replace("==", "-") in wheel.name
+    (tmp_path / wheel.name).symlink_to(wheel)
+    for steps in (1, 0):
+        release.get_typed_model(made := Changes(tmp_path / "undo"), tmp_path, tmp_path)
+        assert len(made.done) == steps and weights.path().stat().st_mode & 0o004
 
 
 def test_a_wake_word_model_is_copied_with_its_weights(tmp_path):
