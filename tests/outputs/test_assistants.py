@@ -3,25 +3,25 @@
 import json
 import socket
 import subprocess
-import time
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from scipy.signal import correlate
+import soundfile
+from scipy.signal import correlate, resample_poly
 from wyoming.event import Event, read_event, write_event
 
 from duomic import RATE
-from duomic.storage import audio
 from rigs import assistant, clients, scenes
 from rigs.alsa import Card
 from rigs.broker import Broker, free_port, until
 from rigs.daemon import Daemon, settings
 from rigs.pipewire import PipeWire
 from rigs.roots import REPO
-from rigs.speech import say, timeline
+from rigs.speech import say
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+WAKE = {"threshold": 0.7}  # the synthetic voice scores about 0.9, near the model's own 0.85
 
 
 class Speaker:
@@ -32,10 +32,10 @@ class Speaker:
             say("okay naboo", "en-gb", 160),
             say("turn on the kitchen lights", "en-gb"),
         )
-        self.card = Card(folder, self._stereo(timeline(600)), loop=False)
+        self.card = Card(folder, assistant.microphones(10))
 
     def speak(self):
-        self.card.play(self._stereo(timeline(3, self._word, 0.08, self._request, 600)))
+        self.card.play(assistant.microphones(3, self._word, 0.08, self._request, 120))
 
     def assert_heard(self, heard):
         """All of the request, with no gap or repeat, and not the wake word."""
@@ -44,12 +44,9 @@ class Speaker:
         assert self._likeness(heard, self._word[-RATE // 4 :]) < 0.8
 
     @staticmethod
-    def _stereo(voice):
-        return np.stack([voice, np.roll(voice, 1)], axis=1)
-
-    @staticmethod
     def _likeness(heard, part):
-        """The highest normalised correlation."""
+        """The highest normalised correlation, at 48 kHz: PipeWire may shift the sound by a sample of that."""
+        heard, part = resample_poly(heard, 3, 1), resample_poly(part, 3, 1)
         energy = correlate(heard**2, np.ones(len(part)), "valid") + 1e-3
         return (correlate(heard, part, "valid") / np.sqrt(energy * (part @ part))).max()
 
@@ -66,7 +63,7 @@ def running(*command, **options):
 @pytest.mark.skipif(not assistant.CHECKOUT, reason="set DUOMIC_TEST_ASSISTANT to a checkout")
 @pytest.mark.parametrize(
     ("kind", "its_word", "phrase"),
-    [("adopted", "okay_nabu", "Okay Nabu"), ("adopted", "alexa", ""), ("installed", "alexa", "Alexa")],
+    [("adopted", "okay_nabu", "Okay Nabu"), ("adopted", "alexa", None), ("installed", "alexa", "Alexa")],
 )
 def test_linux_voice_assistant(tmp_path, isolated, kind, its_word, phrase):
     """Both hear okay_nabu, which duomic then takes from its preferences. With alexa, only duomic wakes."""
@@ -76,10 +73,12 @@ def test_linux_voice_assistant(tmp_path, isolated, kind, its_word, phrase):
     speaker, preferences = Speaker(tmp_path), tmp_path / "preferences.json"
     options = ["--audio-input-device", "duomic", "--network-interface", "lo", "--host", "127.0.0.1"]
     options += ["--wake-model", its_word, "--preferences-file", preferences, "--download-dir", tmp_path]
-    wake = {} if its_word == "okay_nabu" else {"wake": {"word": "okay_nabu"}}
+    wake = WAKE if its_word == "okay_nabu" else WAKE | {"word": "okay_nabu"}
     program = [REPO / "deploy/run-assistant.py"] if kind == "installed" else ["-m", "linux_voice_assistant"]
     with PipeWire() as pipewire:
-        text = settings(lva={"preferences": preferences}, outputs={"microphone": pipewire.microphone}, **wake)
+        text = settings(
+            lva={"preferences": preferences}, outputs={"microphone": pipewire.microphone}, wake=wake
+        )
         with (
             Daemon(tmp_path, text, env=speaker.card.env) as daemon,
             running(python, *program, *options, cwd=assistant.CHECKOUT, env=pipewire.env),
@@ -96,7 +95,7 @@ def test_wyoming_satellite(tmp_path):
     options += ["--mic-uri", f"tcp://127.0.0.1:{ours}", "--wake-uri", f"tcp://127.0.0.1:{ours}"]
     speaker, events = Speaker(tmp_path), []
     with (
-        Daemon(tmp_path, settings(wyoming={"port": ours}, wake={}), env=speaker.card.env) as daemon,
+        Daemon(tmp_path, settings(wyoming={"port": ours}, wake=WAKE), env=speaker.card.env) as daemon,
         running(python, "-m", "wyoming_satellite", *options),
         socket.socket() as home,
     ):
@@ -114,13 +113,13 @@ def test_wyoming_satellite(tmp_path):
 def test_rhasspys_dialogue_manager(tmp_path):
     """Its wake sound lasts a second. Its recogniser would take the frames that follow startListening."""
     python, speaker = clients.package("rhasspy-dialogue-hermes==0.6.1"), Speaker(tmp_path)
-    audio.write(tmp_path / "chime.wav", scenes.noise(1), RATE)
+    soundfile.write(tmp_path / "chime.wav", scenes.noise(1), RATE, "PCM_16")
     with Broker(tmp_path) as broker:
         subscriber = broker.subscribe("hermes/#")
         options = ["--host", "127.0.0.1", "--port", broker.port, "--site-id", "test"]
         with (
             running(python, "-m", "rhasspydialogue_hermes", *options, "--sound", "wake", "chime.wav"),
-            Daemon(tmp_path, settings(broker.port, hermes={}, wake={}), env=speaker.card.env),
+            Daemon(tmp_path, settings(broker.port, hermes={}, wake=WAKE), env=speaker.card.env),
         ):
             notice = json.dumps({"siteId": "test", "init": {"type": "notification", "text": ""}})
             until(
@@ -130,11 +129,10 @@ def test_rhasspys_dialogue_manager(tmp_path):
                 ),
                 pause=1,
             )
-            since = time.time()
             speaker.speak()
             listening = subscriber.wait("asr/startListening")
             until(lambda: len(subscriber.on("audioFrame", listening.arrived)) > 40)
-    assert len(subscriber.on("sessionStarted", since)) == len(subscriber.on("detected")) == 1
+    assert len(subscriber.on("asr/startListening")) == len(subscriber.on("detected")) == 1
     assert listening.arrived > subscriber.wait("detected").arrived + 1
     pcm = b"".join(message.payload[44:] for message in subscriber.on("audioFrame", listening.arrived))
     speaker.assert_heard(np.frombuffer(pcm, "<i2") / 32768)

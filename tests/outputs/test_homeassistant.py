@@ -76,7 +76,8 @@ def test_entities_and_automations(tmp_path, isolated):
     if isolated():
         with Broker(tmp_path) as broker, home_assistant(tmp_path, broker.port) as hass:
             card = Card(tmp_path, scenes.scene(None).mix, board="respeaker-v2")
-            text = settings(broker.port, device={"id": "kitchen"}, capture={"device": "auto"})
+            panel = {"leds": False, "button": False}
+            text = settings(broker.port, device={"id": "kitchen"}, capture={"device": "auto"}, panel=panel)
             with Daemon(tmp_path, text, env=card.env) as daemon:
                 check_entities(hass, daemon, card)
                 check_hints(hass, daemon)
@@ -93,7 +94,7 @@ def test_a_request_spoken_over_a_tv_sets_the_light(tmp_path, isolated, model_dir
 
     def play(text):
         """Over a TV that is 6 dB lower."""
-        spoken = timeline(say("okay naboo", "en-gb", 160), 0.3, say(text, "en-us+m3", 145))
+        spoken = timeline(say("okay naboo", "en-gb", 160), 0.3, say(text, "en-gb+m3", 145))
         tv, request = live.stage(16, (np.resize(scenes.clip("tv"), 16 * RATE), 0), (spoken, 8))[1]
         card.play(tv / 2 + request)
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from duomic import RATE
 from rigs import clients, roots
 from rigs.roots import run
-from rigs.speech import say, timeline
+from rigs.speech import say
 
 CHECKOUT = Path(folder) if (folder := os.environ.get("DUOMIC_TEST_ASSISTANT")) else None
 
@@ -40,10 +41,16 @@ asyncio.run(main())
 """
 
 
+def microphones(*parts):
+    """(n, 2): sounds, and pauses in seconds, with no room. Each microphone has a faint hiss of its own."""
+    voice = np.concatenate([np.zeros(int(part * RATE)) if np.isscalar(part) else part for part in parts])
+    hiss = np.random.default_rng(0).normal(0, 1e-4, (len(voice), 2))
+    return (np.stack([voice, np.roll(voice, 1)], axis=1) + hiss).astype(np.float32)
+
+
 def wake_word():
     """Both microphones, (n, 2), while someone says it."""
-    voice = timeline(2, say("okay naboo", "en-gb", 160), 1.5)
-    return np.stack([voice, np.roll(voice, 1)], axis=1)
+    return microphones(2, say("okay naboo", "en-gb", 160), 1.5)
 
 
 def python():

@@ -38,6 +38,8 @@ class Remote(logging.Handler):
         return core.callback(lambda happened: self.log[kind].append(dict(happened.data)))
 
     def emit(self, record):
+        if "No device components to cleanup" in record.getMessage():
+            return  # it clears a deleted device's topic once for each entity, and hears itself
         if any(part in record.name for part in ("mqtt", "automation", "template", "script", "blueprint")):
             self.log["complaints"].append(record.getMessage())
 
@@ -80,7 +82,7 @@ async def start(folder, port):
     await bootstrap.async_load_base_functionality(hass)
     hass.auth = await auth_manager_from_config(hass, [], [])
     logging.getLogger().addHandler(remote := Remote(hass))
-    for domain in ("homeassistant", "http", "light", "conversation", "automation"):
+    for domain in ("homeassistant", "http", "light", "conversation"):
         assert await async_setup_component(hass, domain, settings), domain
     await hass.data[light.DATA_COMPONENT].async_add_entities([Lamp()])
     kitchen = area_registry.async_get(hass).async_create("Kitchen")
@@ -90,6 +92,7 @@ async def start(folder, port):
     plain = {"set_client_cert": False, "set_ca_cert": "off", "transport": "tcp"}
     answers = {"broker": "127.0.0.1", "port": int(port), "protocol": "5", "other_settings": plain}
     await hass.config_entries.flow.async_configure(flow["flow_id"], answers)
+    assert await async_setup_component(hass, "automation", settings)
     return remote
 
 
