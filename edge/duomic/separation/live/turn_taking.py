@@ -26,7 +26,7 @@ class TurnTaking:
 
     def __init__(self, memory: Sequence[np.ndarray]) -> None:
         self._memory, self._snapshot = memory, [array.copy() for array in memory]
-        self._snapshot_age_s = np.inf
+        self._snapshot_age_s = self._since_overlap_s = np.inf
         self._overlap_s = self._voice_alone_s = self._removed_alone_s = 0.0
         self.confirmed = False  # the removed talker has gone on regardless, and has not given way since
 
@@ -37,7 +37,9 @@ class TurnTaking:
         removed_alone = interval.background_only and interval.competing
         self._removed_alone_s = (self._removed_alone_s + INTERVAL_S) * removed_alone
         if interval.overlap_s > INTERVAL_S / 4:
-            self._overlap_s, self._voice_alone_s = overlap_s + interval.overlap_s, 0
+            pause_s = self._since_overlap_s if self._since_overlap_s < _ALONE_S else 0  # between two words
+            self._overlap_s, self._voice_alone_s = overlap_s + pause_s + interval.overlap_s, 0
+            self._since_overlap_s = (INTERVAL_S - interval.overlap_s) * (overlap_s > 0) - INTERVAL_S
         elif interval.voice and not interval.competing:
             self._voice_alone_s += INTERVAL_S
             if not interval.overlap_s:
@@ -45,6 +47,7 @@ class TurnTaking:
                 self._snapshot_age_s = 0
         elif self._removed_alone_s >= _ALONE_S:
             self._overlap_s = self._voice_alone_s = 0
+        self._since_overlap_s += INTERVAL_S
 
         if voice_alone_s < _ALONE_S <= self._voice_alone_s:
             self._overlap_s, self.confirmed = 0, False

@@ -67,6 +67,7 @@ def over_television(scene: Timeline, start: float, end: float) -> None:
         if (fading := max(start + 6, told)) < min(voice_until, end):
             scene.loss_weight[hops(fading, min(max(start + 9, told + 2), first))] = 0
             voice_until = fading
+    scene.loss_weight[hops(first, min(first + 4, end))] *= 3  # the first request decides the rest
     place = scene.loudspeaker if scene.chance(0.6) else scene.room.place(scene.rng)
     television(scene, start, end, place, voice_until)
     if first < end - 8 and not scene.hints[hops(start, end), TV_HINT].any() and scene.chance(0.25):
@@ -152,14 +153,27 @@ def conversation(scene: Timeline, start: float, end: float, opening: tuple[float
         places.reverse()
         overlap = min(rng.uniform(0.2, 1.8), (stop - start) * 0.7)
         start = stop - overlap if scene.chance(overlapping) and stop < end else stop + rng.uniform(0, 1.2)
-        if first and start < stop:  # nothing yet tells this from a TV that is talked over
-            scene.loss_weight[hops(start, stop + 0.2)] *= 0.15
+        if start < stop:  # nothing yet tells this from a TV that is talked over
+            scene.loss_weight[hops(start, stop + 0.2)] = 0
         first = False
 
 
 def conversation_over_ambience(scene: Timeline, start: float, end: float) -> None:
     ambience(scene, start, end, pick(scene.rng, ["music", "noise"]), scene.loudness() * 0.6)
     conversation(scene, start, end)
+
+
+def over_residual_echo(scene: Timeline, start: float, end: float) -> None:
+    """Someone interrupts what is left of the device's own reply, which is too faint to hold the floor."""
+    while start < end - 4:
+        at = start + scene.rng.uniform(0.3, 2.5)
+        stop = at + scene.rng.uniform(2, 5)
+        dry = scene.sounds.talk(scene.rng, scene.samples(start, stop)) * gain(scene.rng.uniform(-32, -16))
+        scene.add(scene.image(dry, scene.loudspeaker), start, dry, BACKGROUND)
+        scene.loss_weight[hops(start, at)] = 0
+        scene.loss_weight[hops(at, stop)] *= 3
+        scene.say(at, stop)
+        start = stop + scene.rng.uniform(4, 9)
 
 
 def requests(scene: Timeline, start: float, end: float) -> None:

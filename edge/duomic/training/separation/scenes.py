@@ -15,14 +15,15 @@ from duomic.training.sounds import Sounds, gain, rms
 
 # How often each episode occurs: with no recalled place, with one, and with a single microphone.
 _EPISODES = {
-    episodes.over_television: (0.29, 0.06, 0),
-    episodes.over_ambience: (0.19, 0.1, 0.55),
-    episodes.interrupted: (0.14, 0.03, 0),
-    episodes.monologue: (0.12, 0.15, 0.3),
+    episodes.over_television: (0.3, 0.06, 0),
+    episodes.over_ambience: (0.17, 0.1, 0.55),
+    episodes.interrupted: (0.13, 0.03, 0),
+    episodes.monologue: (0.1, 0.15, 0.3),
     episodes.conversation: (0.13, 0.22, 0.05),
     episodes.conversation_over_ambience: (0.03, 0.02, 0.1),
     episodes.singer: (0.03, 0.02, 0),
     episodes.together: (0.03, 0, 0),
+    episodes.over_residual_echo: (0.04, 0, 0),
     episodes.quiet: (0.04, 0, 0),
     episodes.requests: (0, 0.4, 0),
 }
@@ -46,6 +47,9 @@ def simulate(sounds: Sounds, rng: np.random.Generator, length: int) -> Scene:
     start = 0.0 if scene.chance(0.7) else rng.uniform(0, 4)
     if mode == 1:
         signature, start = episodes.remembered_sound(scene)
+    elif mode == 0 and scene.chance(0.2):  # one request in a quiet room comes first
+        scene.say(start, stop := start + rng.uniform(2, 6))
+        start = stop + rng.uniform(1.5, 5)
     while start < scene.seconds - 5:
         end = scene.seconds if scene.chance(0.35) else min(start + rng.uniform(10, 35), scene.seconds)
         episode = pick(rng, list(_EPISODES), p=[odds[mode] for odds in _EPISODES.values()])
