@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from duomic.tools.recognizer import Recognizer, recognize
 
 __all__ = ["RATE", "Cleaner", "DuomicError", "Recognizer", "recognize", "separate"]
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 
 RATE = 16000  # Hz: every model and live stage runs at this rate
 
