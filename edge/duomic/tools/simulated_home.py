@@ -62,7 +62,7 @@ class Home:
 
     def cue(self, device: str, step: str, seconds: float) -> None:
         if scene := self.scenes.get(device):
-            scene.step, scene.step_until = step, time.monotonic() + seconds + 1
+            scene.step, scene.step_until = step, time.monotonic() + seconds + 2
             time.sleep(0.5)  # for the sound before it to leave the cleaner
 
 
@@ -80,6 +80,7 @@ def running() -> Iterator[Home]:
                 "device.name": device.replace("-", " ").capitalize(),
                 "capture.block_ms": 1000 * _PERIOD_SAMPLES // RATE,
                 "commands.file": str(folder / "commands.toml"),
+                "commands.sounds": "off",
             }
             stage = stack.enter_context(staged(settings, mosquitto, topics=()))
             (

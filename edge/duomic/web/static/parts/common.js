@@ -13,7 +13,11 @@ export function notice(tone, message, ...more) {
 
 const capitalised = (text) => text.replace(/^(?!duomic)[a-z]+(?![\w/.])/, (word) => word[0].toUpperCase() + word.slice(1));
 
-const sentence = (text) => capitalised(text) + (/[.?!]$/.test(text) ? "" : ".");
+/** What stands between backticks is set as code. */
+const sentence = (text) =>
+  (capitalised(text) + (/[.?!]$/.test(text) ? "" : "."))
+    .split(/`([^`]+)`/)
+    .map((part, index) => (index % 2 ? h("code", part) : part));
 
 export const card = (title, ...children) => h("section.card", title && h("h2", title), children);
 

@@ -37,17 +37,19 @@ function picture(signal) {
 
 function direction() {
   const [picture, point] = dial({ voice: "The voice" });
-  const heard = h("p.hearing");
+  const [heard, bearing] = [h("p.hearing"), h("small.bearing")];
   const showHeard = view(heard, ([symbol, text]) => [icon(symbol), text]);
   const levels = ["Left", "Right"].map((side) => [side, ...levelMeter(`${side} microphone`), h("span")]);
   const rows = levels.map(([side, meter, , figure]) => [h("span", side), meter, figure]);
-  const element = card(null, h("div.spread", h("h2", "Direction"), heard), picture, h("div.levels", rows));
+  const element = card(null, h("div.spread", h("h2", "Direction"), heard), picture, bearing, h("div.levels", rows));
   return {
     element,
     update(device) {
       const active = reachable(device);
       showHeard(hearing(device));
-      point(active ? device.direction : null);
+      const degrees = active ? device.direction : null;
+      point(degrees);
+      bearing.textContent = degrees == null ? "No voice" : `${device.voice ? "The voice is" : "The last voice was"} at ${degrees}°`;
       element.classList.toggle("speaking", active && Boolean(device.voice));
       levels.forEach(([, , setLevel, figure], channel) => {
         const level = active ? device.levels_db?.[channel] : null;
@@ -118,7 +120,7 @@ function controls(set) {
   const all = [
     control("mute", "Mute", "Nothing leaves the device", toggle, (device) => device.muted),
     control("tv", "A TV is playing", "For an hour, nonstop talk is background", toggle, (device) => device.tv),
-    control("strength", "Strength", "Of the cleaning", { type: "range", max: 1, step: 0.05 }, (device) => device.strength, (share) => `${Math.round(100 * share)}%`),
+    control("strength", "Strength", "At 0, the bare microphone", { type: "range", max: 1, step: 0.05 }, (device) => device.strength, (share) => `${Math.round(100 * share)}%`),
     gain,
   ];
   const fields = h("fieldset.controls", all.map((each) => each.element));

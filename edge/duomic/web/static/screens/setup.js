@@ -39,7 +39,7 @@ export function setup(signal, id) {
         h("div", h("strong", title), h("p.muted", advice), index === current && [h("div.row", listen, skip), said]),
       ),
     );
-    const advice = "Three short recordings show whether the device is well placed. They are measured, and not kept.";
+    const advice = "Three short recordings show whether the device is well placed. It takes a minute.";
     fill(element, card("Set-up check", h("p.muted", advice), h("ol.steps", steps)));
     if (current) listen.focus();
   }
