@@ -1,13 +1,17 @@
 """What a device sends to the page, and when it must not."""
 
 import json
+from dataclasses import replace
+from unittest.mock import Mock, call
 
 import numpy as np
 import pytest
 
 from duomic import RATE
 from duomic.dsp.spectrogram import BANDS, FLOOR_DB, STEP_DB, spectrogram
+from duomic.outputs.leds import LedOutput
 from duomic.outputs.mqtt.preview import POSITION
+from duomic.service.store import Store
 from rigs.daemon import Device, chunk
 
 DELAY = 1500  # samples
@@ -84,6 +88,22 @@ def test_nothing_is_sent_with_audio_off_or_for_a_retained_or_bad_request(tmp_pat
         for stream in ("sound", "spectrogram"):
             assert "mqtt.audio" in ask(device, page, stream, seconds=5)["error"]
         assert not device.controls.sharing
+
+
+def test_the_leds_show_that_the_microphones_are_sent(tmp_path, broker, page):
+    panel = Mock(problems={})
+    with Device(tmp_path, broker.port).connect() as device:
+        device.outputs.add(LedOutput(panel, Mock(), device.controls))
+        ask(device, page, "spectrogram", seconds=1)
+        for state in ("sharing", "idle"):
+            device.until(lambda state=state: panel.show.call_args == call(state))
+
+
+def test_a_gain_outlasts_a_restart_until_the_settings_change(tmp_path):
+    store = Store(tmp_path, 1.0, None)
+    store.save(replace(store.saved, gain_db=18.0))
+    assert Store(tmp_path, 1.0, None).saved.gain_db == 18
+    assert Store(tmp_path, 1.0, 6.0).saved.gain_db == 6
 
 
 def test_the_spectrogram_shows_a_level_and_a_pitch():

@@ -81,6 +81,22 @@ def test_the_page_recovers_when_the_broker_or_the_server_returns(broker, server,
     expect(page.get_by_role("alert")).to_be_empty()
 
 
+def test_history_lists_wakes_intents_and_misses_as_text(broker, server, visit):
+    announce(sender := broker.subscribe("nothing"), "hall")
+    page = visit(server, "devices/hall/history")
+    expect(page.get_by_text("Nothing yet")).to_be_visible()
+    sender.publish("duomic/hall/wake", json.dumps({"word": "okay_nabu", "probability": 0.99}))
+    sender.publish(
+        "duomic/hall/intent", json.dumps({"event_type": "Say", "text": MARKUP, "slots": {"a": "b"}})
+    )
+    sender.publish("duomic/hall/web/sound", b"")
+    sender.publish("duomic/hall/utterance", b"RIFF")
+    sender.publish("duomic/hall/web/miss", json.dumps({"reason": "too quiet"}))
+    expect(page.get_by_role("listitem")).to_contain_text(["Speak up", MARKUP, "“okay nabu” · 99% sure"])
+    page.get_by_text("Misses", exact=True).click()
+    expect(page.get_by_role("listitem")).to_have_count(1)
+
+
 def test_history_is_bounded_and_speech_never_displaces_an_intent(monkeypatch):
     monkeypatch.setattr(history, "MAX_AUDIO_BYTES", 1000)
     kept = history.History()

@@ -160,7 +160,7 @@ class Settings:
         for name in ("hermes", "commands"):
             if getattr(self, name) and not self.mqtt:
                 raise DuomicError(f"[{name}] needs a broker: add an [mqtt] table")
-        if self.commands and not self.commands.file:
+        if self.commands == CommandSettings():  # `sounds` alone serves the commands from the page
             raise DuomicError("[commands] needs its phrases: set commands.file")
 
     def require_consent(self) -> None:

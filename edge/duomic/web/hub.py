@@ -146,7 +146,7 @@ class Hub:
         if re.fullmatch(r"[\w-]{1,64}", device, re.ASCII):
             try:
                 self._take(device, topic, bytes(message.payload), message.retain)
-            except (ValueError, RecursionError):
+            except (ValueError, RecursionError):  # DuomicError and msgspec's errors too
                 if topic == "status":
                     self._update(device, _UNREADABLE)
 

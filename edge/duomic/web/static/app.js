@@ -32,8 +32,9 @@ function route(event) {
   if (event && hadFocus) main.querySelector("[aria-current]")?.focus();
 }
 
-const showProblem = view(document.querySelector("#connection"), (problem) =>
-  problem && notice("bad", problem, h("p.loading", "Trying again")),
+const showProblem = view(
+  document.querySelector("#connection"),
+  (problem) => problem && notice("bad", problem, h("p.loading", "Trying again")),
 );
 
 fill(document.querySelector("header nav"), links);

@@ -54,7 +54,10 @@ export function connect() {
   };
   socket.onclose = async () => {
     // A WebSocket does not tell why it was refused, but a request does.
-    const problem = await get("setup").then(() => UNREACHABLE, (error) => error.message);
+    const problem = await get("setup").then(
+      () => UNREACHABLE,
+      (error) => error.message,
+    );
     update({ broker: problem });
     setTimeout(connect, RETRY_MS);
   };

@@ -11,7 +11,8 @@ export function notice(tone, message, ...more) {
   return h(`div.notice.${tone}`, icon(TONES[tone]), h("div", text, more));
 }
 
-const capitalised = (text) => text.replace(/^(?!duomic)[a-z]+(?![\w/.])/, (word) => word[0].toUpperCase() + word.slice(1));
+const capitalised = (text) =>
+  text.replace(/^(?!duomic)[a-z]+(?![\w/.])/, (word) => word[0].toUpperCase() + word.slice(1));
 
 /** What stands between backticks is set as code. */
 const sentence = (text) =>
@@ -61,7 +62,11 @@ export function countdown(seconds) {
 /** A bar, and a function that sets it to a level in dBFS. */
 export function levelMeter(label) {
   const bar = h("i");
-  const element = h("div.bar.level", { role: "meter", "aria-label": label, "aria-valuemin": -80, "aria-valuemax": 0 }, bar);
+  const element = h(
+    "div.bar.level",
+    { role: "meter", "aria-label": label, "aria-valuemin": -80, "aria-valuemax": 0 },
+    bar,
+  );
   const set = (level) => {
     element.ariaValueNow = Math.max(level ?? -80, -80);
     bar.style.scale = `${1 + element.ariaValueNow / 80} 1`;
@@ -75,7 +80,11 @@ let groups = 0;
 export function choice(label, options, onchange) {
   const name = `choice-${++groups}`;
   const radios = Object.entries(options).map(([value, text], index) =>
-    h("label", h("input", { type: "radio", name, value, checked: !index, onchange: () => onchange(value) }), text),
+    h(
+      "label",
+      h("input", { type: "radio", name, value, checked: !index, onchange: () => onchange(value) }),
+      text,
+    ),
   );
   return h("div.choice", { role: "radiogroup", "aria-label": label }, radios);
 }

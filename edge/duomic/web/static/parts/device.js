@@ -21,7 +21,8 @@ const BACKGROUNDS = new Map([
 export const nameOf = (device) => device.name || device.id;
 export const isTv = (place) => /^tv\b/i.test(place ?? "");
 export const reachable = (device) => Boolean(device?.online && !state.problem);
-export const gradeOf = (device) => (state.problem ? "unknown" : device.online ? (device.health ?? "unknown") : "offline");
+export const gradeOf = (device) =>
+  state.problem ? "unknown" : device.online ? (device.health ?? "unknown") : "offline";
 
 /** The lowest is the most urgent. */
 export const urgency = (device) => Object.keys(GRADES).indexOf(gradeOf(device));
@@ -37,7 +38,8 @@ export const badges = (list) => list.map(([tone, text]) => h(`span.badge.${tone}
 /** An icon's name and a few words. */
 export function hearing(device) {
   if (!reachable(device)) return ["plug", "Not connected"];
-  if (device.muted) return ["muted", device.muted_by === "button" ? "Muted with its button" : "Hears nothing"];
+  if (device.muted)
+    return ["muted", device.muted_by === "button" ? "Muted with its button" : "Hears nothing"];
   if (device.health === "failed") return ["alert", "Hears nothing"];
   if (device.voice) return ["person", "A voice"];
   if (isTv(device.sounding)) return ["tv", "The TV, as background"];
@@ -52,12 +54,16 @@ export const troubleOf = (device) => ({
 });
 
 export function problems({ id, grade, messages }) {
-  if (grade !== "offline") return messages.map((message) => notice(grade === "failed" ? "bad" : "warn", message));
+  if (grade !== "offline")
+    return messages.map((message) => notice(grade === "failed" ? "bad" : "warn", message));
   const said = outcome();
   const remove = button("button.small", "Delete this device", said, async () => {
     if (confirm(`Delete ${id} from the broker and from Home Assistant? It returns if it connects again.`)) {
       await send("DELETE", `devices/${id}`);
     }
   });
-  return [notice("info", "it is not connected: check its power and network, or run `duomic doctor` on it", remove), said];
+  return [
+    notice("info", "it is not connected: check its power and network, or run `duomic doctor` on it", remove),
+    said,
+  ];
 }

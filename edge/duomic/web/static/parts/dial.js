@@ -9,7 +9,11 @@ export function dial(beams) {
   );
   const rings = [100, 68, 36].map((radius) => h("path.ring", { d: `M-${radius} 0A1 1 0 0 1 ${radius} 0z` }));
   const drawn = Object.keys(beams).map((name) =>
-    h(`g.beam.${name}`, h("path", { d: "M0 0L-17.4 -98.5A100 100 0 0 1 17.4 -98.5z" }), h("circle", { cy: -84, r: 6 })),
+    h(
+      `g.beam.${name}`,
+      h("path", { d: "M0 0L-17.4 -98.5A100 100 0 0 1 17.4 -98.5z" }),
+      h("circle", { cy: -84, r: 6 }),
+    ),
   );
   const board = h(
     "g.board",
@@ -21,7 +25,10 @@ export function dial(beams) {
   const element = h("svg.dial", { viewBox: "-116 -116 232 134", role: "img" }, rings, ticks, drawn, board);
   const point = (...degrees) => {
     element.ariaLabel = Object.values(beams)
-      .map((name, index) => `${name}: ${degrees[index] == null ? "no direction" : `${Math.round(degrees[index])}°`}`)
+      .map(
+        (name, index) =>
+          `${name}: ${degrees[index] == null ? "no direction" : `${Math.round(degrees[index])}°`}`,
+      )
       .join(", ");
     drawn.forEach((beam, index) => {
       beam.style.opacity = Number(degrees[index] != null);

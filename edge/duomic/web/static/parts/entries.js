@@ -19,10 +19,18 @@ const percent = (share) => share != null && `${Math.round(100 * share)}% sure`;
 
 // Each gives an icon's name, a title, and details.
 const KINDS = {
-  wake: (entry) => ["spark", "Woke", entry.word && `“${entry.word.replaceAll("_", " ")}”`, percent(entry.probability)],
+  wake: (entry) => [
+    "spark",
+    "Woke",
+    entry.word && `“${entry.word.replaceAll("_", " ")}”`,
+    percent(entry.probability),
+  ],
   intent: (entry) => [
     "check",
-    [entry.event_type, Object.entries(entry.slots ?? {}).map(([slot, value]) => h("code", `${slot}: ${value}`))],
+    [
+      entry.event_type,
+      Object.entries(entry.slots ?? {}).map(([slot, value]) => h("code", `${slot}: ${value}`)),
+    ],
     `“${entry.text}”`,
     percent(entry.confidence),
   ],

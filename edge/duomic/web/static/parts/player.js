@@ -16,9 +16,16 @@ async function player(form, title, stem) {
   const picture = new Spectrograms(columns.length / COLUMN_BYTES);
   picture.append(columns);
 
-  const position = h("input.position", { type: "range", max: playback.seconds, step: "any", "aria-label": "Position" });
+  const position = h("input.position", {
+    type: "range",
+    max: playback.seconds,
+    step: "any",
+    "aria-label": "Position",
+  });
   const time = h("span.time");
-  const toggle = h("button.primary", { onclick: () => draw(playback.playing ? playback.pause() : playback.play()) });
+  const toggle = h("button.primary", {
+    onclick: () => draw(playback.playing ? playback.pause() : playback.play()),
+  });
   const choose = (side) => playback.choose((picture.element.dataset.side = side));
   let frame, drawnPlaying;
   function draw() {
@@ -120,7 +127,8 @@ class Playback {
   }
 }
 
-const peak = (buffer) => buffer.getChannelData(0).reduce((most, sample) => Math.max(most, Math.abs(sample)), 0);
+const peak = (buffer) =>
+  buffer.getChannelData(0).reduce((most, sample) => Math.max(most, Math.abs(sample)), 0);
 
 /** A place for one player at a time. `show` takes the server's Response. */
 export function playerPlace(signal) {

@@ -18,7 +18,10 @@ export class Spectrograms {
     const figure = h(`figure.${name}`, canvas, h("figcaption", h("strong", title), ` · ${meaning}`));
     return { figure, context: canvas.getContext("2d"), palette: palette(colours) };
   });
-  element = h("div.spectrograms", this.#tracks.map((track) => track.figure));
+  element = h(
+    "div.spectrograms",
+    this.#tracks.map((track) => track.figure),
+  );
 
   constructor(columns) {
     for (const { context } of this.#tracks) context.canvas.width = columns;
@@ -28,7 +31,10 @@ export class Spectrograms {
   append(bytes) {
     const columns = Math.floor(bytes.length / COLUMN_BYTES);
     if (!columns) return;
-    this.#top = bytes.reduce((top, level) => Math.max(top, level - 10), Math.max(this.#top - 0.02 * columns, QUIETEST_TOP));
+    this.#top = bytes.reduce(
+      (top, level) => Math.max(top, level - 10),
+      Math.max(this.#top - 0.02 * columns, QUIETEST_TOP),
+    );
     const floor = Math.round(this.#top) - RANGE;
     this.#tracks.forEach(({ context, palette }, track) => {
       const image = new ImageData(columns, BANDS);

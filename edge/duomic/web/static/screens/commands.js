@@ -28,7 +28,14 @@ export function commands(signal, id) {
 }
 
 function editor(signal, id) {
-  const area = h("textarea", { "aria-label": "Commands", spellcheck: "false", autocapitalize: "off", wrap: "off", rows: 16, disabled: true });
+  const area = h("textarea", {
+    "aria-label": "Commands",
+    spellcheck: "false",
+    autocapitalize: "off",
+    wrap: "off",
+    rows: 16,
+    disabled: true,
+  });
   const [verdict, said, progress] = [outcome(), outcome(), h("small")];
   let base; // the device's version: its text and revision
   let timer;
@@ -44,7 +51,11 @@ function editor(signal, id) {
     const changed = area.value !== base.text;
     if (changed && area.value !== EXAMPLE) drafts.set(id, { base, text: area.value });
     else drafts.delete(id);
-    progress.textContent = !base.text ? "An example: the device has no commands yet" : changed ? "Not applied yet" : "As on the device";
+    progress.textContent = !base.text
+      ? "An example: the device has no commands yet"
+      : changed
+        ? "Not applied yet"
+        : "As on the device";
     clearTimeout(timer);
     timer = setTimeout(check, CHECK_DELAY_MS);
   }
@@ -69,7 +80,11 @@ function editor(signal, id) {
   function failed({ message }) {
     area.ariaInvalid = "true";
     const line = Number(message.match(/\bline (\d+)/)?.[1]);
-    return notice("bad", message, line > 0 && h("button.small", { onclick: () => selectLine(area, line) }, `Go to line ${line}`));
+    return notice(
+      "bad",
+      message,
+      line > 0 && h("button.small", { onclick: () => selectLine(area, line) }, `Go to line ${line}`),
+    );
   }
 
   async function apply(revision) {
@@ -81,13 +96,19 @@ function editor(signal, id) {
     }
     const keep = h("button.small", { onclick: () => adopt(version) }, "Keep theirs");
     const replace = button("button.small", "Replace it with mine", said, () => apply(version.revision));
-    const message = "someone else has changed the commands, so yours were not applied: this is what the device has now";
+    const message =
+      "someone else has changed the commands, so yours were not applied: this is what the device has now";
     fill(said, notice("warn", message, h("pre", version.text), h("div.row", keep, replace)));
   }
 
   function displaced(text) {
     const restore = h("button.small", { onclick: () => adopt(base, text) }, "Put these in the editor");
-    return notice("warn", "these were applied here before commands.file was edited: apply the ones to keep", h("pre", text), restore);
+    return notice(
+      "warn",
+      "these were applied here before commands.file was edited: apply the ones to keep",
+      h("pre", text),
+      restore,
+    );
   }
 
   const fetchVersion = () => post(`devices/${id}/commands`, {}, signal);
@@ -115,8 +136,19 @@ function editor(signal, id) {
       if (!drafts.has(id) || confirm("Discard your changes?")) adopt(await fetchVersion());
     }),
   );
-  const syntax = h("small", h("code", "(this | that)"), " is a choice, ", h("code", "[this]"), " is optional, and ", h("code", "{name}"), " is a slot.");
-  return { check, element: card(null, h("div.spread", h("h2", "Phrases"), progress), area, syntax, verdict, actions, said) };
+  const syntax = h(
+    "small",
+    h("code", "(this | that)"),
+    " is a choice, ",
+    h("code", "[this]"),
+    " is optional, and ",
+    h("code", "{name}"),
+    " is a slot.",
+  );
+  return {
+    check,
+    element: card(null, h("div.spread", h("h2", "Phrases"), progress), area, syntax, verdict, actions, said),
+  };
 }
 
 function selectLine(area, number) {
@@ -133,11 +165,20 @@ function trial(signal, id) {
     list.prepend(entryRow(entry));
     list.children[4]?.remove();
   });
-  return card("Try one", h("p.muted", "Say an applied command to the device. What it understood shows here."), list);
+  return card(
+    "Try one",
+    h("p.muted", "Say an applied command to the device. What it understood shows here."),
+    list,
+  );
 }
 
 function enrolment(signal, id, onEnrolled) {
-  const phrase = h("input", { type: "text", placeholder: "Licht an", "aria-label": "The phrase to enrol", maxlength: 100 });
+  const phrase = h("input", {
+    type: "text",
+    placeholder: "Licht an",
+    "aria-label": "The phrase to enrol",
+    maxlength: 100,
+  });
   const [list, said, actions] = [h("ul.entries"), outcome(), h("div.row")];
   let takes = null; // the ids of the utterances heard so far; null unless it is listening
 
@@ -145,16 +186,21 @@ function enrolment(signal, id, onEnrolled) {
     const device = state.devices.get(id);
     if (!phrase.value.trim()) throw new Error("type the phrase first");
     if (device.muted) throw new Error("the device is muted: unmute it first");
-    if (device.audio === "off") throw new Error('this device sends no sound: set mqtt.audio = "voice" in its settings');
+    if (device.audio === "off")
+      throw new Error('this device sends no sound: set mqtt.audio = "voice" in its settings');
     draw(new Set());
   });
   const cancel = h("button", { onclick: () => draw(null) }, "Cancel");
   const enrol = button("button.primary", "Enrol", said, async () => {
-    if (takes.size < TAKES.least) throw new Error(`it needs at least ${TAKES.least} takes: say the phrase again`);
+    if (takes.size < TAKES.least)
+      throw new Error(`it needs at least ${TAKES.least} takes: say the phrase again`);
     fill(said, loading("Enrolling"));
     const done = await post(`devices/${id}/enrol`, { phrase: phrase.value, entries: [...takes] });
     draw(null);
-    fill(said, notice("good", `Enrolled “${done.words}” from ${done.takes} takes. You can now write it in a phrase.`));
+    fill(
+      said,
+      notice("good", `Enrolled “${done.words}” from ${done.takes} takes. You can now write it in a phrase.`),
+    );
     onEnrolled();
   });
 
@@ -170,7 +216,9 @@ function enrolment(signal, id, onEnrolled) {
   on("entry", signal, (entry) => {
     if (!takes || takes.size >= TAKES.most || entry.device !== id || entry.kind !== "utterance") return;
     const remove = () => takes.delete(entry.id) && row.remove();
-    const row = entryRow(entry, said, { action: h("button.round", { "aria-label": "Leave out", onclick: remove }, icon("close")) });
+    const row = entryRow(entry, said, {
+      action: h("button.round", { "aria-label": "Leave out", onclick: remove }, icon("close")),
+    });
     takes.add(entry.id);
     list.append(row);
   });

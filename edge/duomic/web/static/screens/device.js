@@ -24,8 +24,17 @@ export function device(signal, id, asked) {
   const links = [...TABS].map(([name, [label]]) =>
     h("a", { href: `#/devices/${id}/${name}`, "aria-current": name === tab && "page" }, label),
   );
-  const page = h("div.stack", h("div.heading", title, marks), h("nav.tabs", { "aria-label": "This device" }, links), trouble);
-  const [showTitle, showBadges, showProblems] = [view(title, String), view(marks, badges), view(trouble, problems)];
+  const page = h(
+    "div.stack",
+    h("div.heading", title, marks),
+    h("nav.tabs", { "aria-label": "This device" }, links),
+    trouble,
+  );
+  const [showTitle, showBadges, showProblems] = [
+    view(title, String),
+    view(marks, badges),
+    view(trouble, problems),
+  ];
   const showAbsent = view(absent, (why) => why && ABSENT[why]());
   let opened = false;
 
@@ -49,5 +58,10 @@ export function device(signal, id, asked) {
 const ABSENT = {
   loading: () => loading("Looking for the device"),
   unknown: () =>
-    empty("plug", "No such device", "It appears here when it connects.", h("a.button", { href: "#/devices" }, "All devices")),
+    empty(
+      "plug",
+      "No such device",
+      "It appears here when it connects.",
+      h("a.button", { href: "#/devices" }, "All devices"),
+    ),
 };

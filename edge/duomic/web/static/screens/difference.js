@@ -14,6 +14,11 @@ export function difference(signal, id) {
     await place.show(response, `Recorded at ${new Date().toLocaleTimeString()}`, id);
     fill(said);
   });
-  const advice = "Play the TV or some music, and talk over it. The LEDs are purple while the microphones are sent. Nothing is saved unless you download it.";
-  return h("div.stack", card(null, h("div.lead", h("div", h("h2", "Hear the difference"), h("p.muted", advice)), record), said), place.element);
+  const advice =
+    "Play the TV or some music, and talk over it. The LEDs are purple while the microphones are sent. Nothing is saved unless you download it.";
+  return h(
+    "div.stack",
+    card(null, h("div.lead", h("div", h("h2", "Hear the difference"), h("p.muted", advice)), record), said),
+    place.element,
+  );
 }

@@ -27,7 +27,11 @@ export function files(signal) {
     attempt(said, async () => {
       fill(said, loading(`Cleaning ${file.name}`));
       const query = { name: file.name, ...(tv.checked && { tv: "" }) };
-      const response = await send("POST", "files", { query, body: file, signal: AbortSignal.any([signal, upload.signal]) });
+      const response = await send("POST", "files", {
+        query,
+        body: file,
+        signal: AbortSignal.any([signal, upload.signal]),
+      });
       await place.show(response, file.name, file.name.replace(/\.\w+$/, ""));
       fill(said);
     });
@@ -41,6 +45,14 @@ export function files(signal) {
     };
     addEventListener(type, listener, { signal });
   }
-  const hint = h("label.control", h("div", h("strong", "A TV is playing in it"), h("small", "Nonstop talk is background, even if nobody talks over it")), tv);
+  const hint = h(
+    "label.control",
+    h(
+      "div",
+      h("strong", "A TV is playing in it"),
+      h("small", "Nonstop talk is background, even if nobody talks over it"),
+    ),
+    tv,
+  );
   return [h("h1", "Files"), h("section.card", zone, hint, said), place.element];
 }

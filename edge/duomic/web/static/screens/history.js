@@ -30,12 +30,16 @@ export function history(signal, id) {
   load();
 
   const kinds = { all: "All", requests: "Requests", misses: "Misses", speech: "Speech" };
-  const sound = state.devices.get(id)?.audio === "off"
-    ? "This device sends no sound or misses, as its mqtt.audio is off."
-    : "Speech is listed if the device sends utterances and this account may read them.";
+  const sound =
+    state.devices.get(id)?.audio === "off"
+      ? "This device sends no sound or misses, as its mqtt.audio is off."
+      : "Speech is listed if the device sends utterances and this account may read them.";
   return card(
     null,
-    h("div.row", choice("Show", kinds, (kind) => (list.dataset.show = kind))),
+    h(
+      "div.row",
+      choice("Show", kinds, (kind) => (list.dataset.show = kind)),
+    ),
     said,
     list,
     empty("wave", "Nothing yet", "Speak to a device, and it shows here at once."),

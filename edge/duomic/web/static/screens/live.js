@@ -16,7 +16,10 @@ export function live(signal, id) {
   on("change", signal, update);
   update();
   show({ readings: [id], spectrogram: id });
-  return h("div.live", parts.map((part) => part.element));
+  return h(
+    "div.live",
+    parts.map((part) => part.element),
+  );
 }
 
 function picture(signal) {
@@ -30,7 +33,10 @@ function picture(signal) {
       const active = reachable(device) && !device.muted;
       if (!active) spectrograms.clear();
       showWhy(active ? state.refusal : null);
-      lowered.textContent = active && device.reduction_db >= 1 ? `Background lowered by ${Math.round(device.reduction_db)} dB` : "";
+      lowered.textContent =
+        active && device.reduction_db >= 1
+          ? `Background lowered by ${Math.round(device.reduction_db)} dB`
+          : "";
     },
   };
 }
@@ -41,7 +47,13 @@ function direction() {
   const showHeard = view(heard, ([symbol, text]) => [icon(symbol), text]);
   const levels = ["Left", "Right"].map((side) => [side, ...levelMeter(`${side} microphone`), h("span")]);
   const rows = levels.map(([side, meter, , figure]) => [h("span", side), meter, figure]);
-  const element = card(null, h("div.spread", h("h2", "Direction"), heard), picture, bearing, h("div.levels", rows));
+  const element = card(
+    null,
+    h("div.spread", h("h2", "Direction"), heard),
+    picture,
+    bearing,
+    h("div.levels", rows),
+  );
   return {
     element,
     update(device) {
@@ -49,7 +61,10 @@ function direction() {
       showHeard(hearing(device));
       const degrees = active ? device.direction : null;
       point(degrees);
-      bearing.textContent = degrees == null ? "No voice" : `${device.voice ? "The voice is" : "The last voice was"} at ${degrees}°`;
+      bearing.textContent =
+        degrees == null
+          ? "No voice"
+          : `${device.voice ? "The voice is" : "The last voice was"} at ${degrees}°`;
       element.classList.toggle("speaking", active && Boolean(device.voice));
       levels.forEach(([, , setLevel, figure], channel) => {
         const level = active ? device.levels_db?.[channel] : null;
@@ -63,9 +78,20 @@ function direction() {
 function room(set) {
   const [list, said] = [h("ul.places"), outcome()];
   const showPlaces = view(list, ({ places, sounding, hidden }) => {
-    if (!places.length) return h("li.muted", hidden ? "Not shown while muted." : "None yet. Let the TV talk alone for five seconds, and press “This is the TV”.");
+    if (!places.length)
+      return h(
+        "li.muted",
+        hidden
+          ? "Not shown while muted."
+          : "None yet. Let the TV talk alone for five seconds, and press “This is the TV”.",
+      );
     return places.map((name) =>
-      h(name === sounding ? "li.sounding" : "li", icon(isTv(name) ? "tv" : "wave"), h("strong", name), h("small", name === sounding ? "Sounding" : "Silent")),
+      h(
+        name === sounding ? "li.sounding" : "li",
+        icon(isTv(name) ? "tv" : "wave"),
+        h("strong", name),
+        h("small", name === sounding ? "Sounding" : "Silent"),
+      ),
     );
   });
   const actions = h(
@@ -80,13 +106,23 @@ function room(set) {
       fill(said, notice("good", "Forgotten."));
     }),
   );
-  const element = card("Known places", h("p.muted", "Sound from a known place is background, whatever it plays."), list, actions, said);
+  const element = card(
+    "Known places",
+    h("p.muted", "Sound from a known place is background, whatever it plays."),
+    list,
+    actions,
+    said,
+  );
   return {
     element,
     update(device) {
       element.hidden = !("places" in device);
       actions.disabled = !reachable(device);
-      showPlaces({ places: device.places ?? [], sounding: reachable(device) && device.sounding, hidden: device.muted });
+      showPlaces({
+        places: device.places ?? [],
+        sounding: reachable(device) && device.sounding,
+        hidden: device.muted,
+      });
     },
   };
 }
@@ -112,18 +148,45 @@ function controls(set) {
       // The status follows the answer, so a success waits for it.
       setTimeout(() => turn === sent && update((editing = false)), said.hasChildNodes() ? 0 : 1500);
     };
-    return { input, update, element: h("label.control", h("div", h("strong", label), h("small", hint)), format && figure, input) };
+    return {
+      input,
+      update,
+      element: h("label.control", h("div", h("strong", label), h("small", hint)), format && figure, input),
+    };
   }
 
   const toggle = { type: "checkbox", role: "switch" };
-  const gain = control("gain", "Gain", "Of both microphones", { type: "range", step: 0.5 }, (device) => device.gain_db, (db) => `${db} dB`);
+  const gain = control(
+    "gain",
+    "Gain",
+    "Of both microphones",
+    { type: "range", step: 0.5 },
+    (device) => device.gain_db,
+    (db) => `${db} dB`,
+  );
   const all = [
-    control("mute", "Mute", "Nothing leaves the device", toggle, (device) => device.muted),
-    control("tv", "A TV is playing", "For an hour, nonstop talk is background", toggle, (device) => device.tv),
-    control("strength", "Strength", "At 0, the bare microphone", { type: "range", max: 1, step: 0.05 }, (device) => device.strength, (share) => `${Math.round(100 * share)}%`),
+    control("mute", "Mute", "No sound or words leave the device", toggle, (device) => device.muted),
+    control(
+      "tv",
+      "A TV is playing",
+      "For an hour, nonstop talk is background",
+      toggle,
+      (device) => device.tv,
+    ),
+    control(
+      "strength",
+      "Strength",
+      "At 0, the bare microphone",
+      { type: "range", max: 1, step: 0.05 },
+      (device) => device.strength,
+      (share) => `${Math.round(100 * share)}%`,
+    ),
     gain,
   ];
-  const fields = h("fieldset.controls", all.map((each) => each.element));
+  const fields = h(
+    "fieldset.controls",
+    all.map((each) => each.element),
+  );
   return {
     element: card("Controls", fields, said),
     update(device) {

@@ -8,7 +8,12 @@ import { dial } from "../parts/dial.js";
 const STEPS = [
   ["quiet", "moon", "Be quiet", "Switch off the TV and any music, and keep still."],
   ["tv", "tv", "Play the TV", "Find a programme with talk, as loud as usual. Say nothing."],
-  ["voice", "person", "Speak from the sofa", "Pause the TV. Sit where you usually do, and read this page aloud."],
+  [
+    "voice",
+    "person",
+    "Speak from the sofa",
+    "Pause the TV. Sit where you usually do, and read this page aloud.",
+  ],
 ];
 
 export function setup(signal, id) {
@@ -36,7 +41,12 @@ export function setup(signal, id) {
         index < current ? "li.done" : "li",
         { "aria-current": index === current && "step" },
         icon(index < current ? "check" : symbol),
-        h("div", h("strong", title), h("p.muted", advice), index === current && [h("div.row", listen, skip), said]),
+        h(
+          "div",
+          h("strong", title),
+          h("p.muted", advice),
+          index === current && [h("div.row", listen, skip), said],
+        ),
       ),
     );
     const advice = "Three short recordings show whether the device is well placed. It takes a minute.";
@@ -52,12 +62,24 @@ export function setup(signal, id) {
     const again = h("button", { onclick: begin }, "Check again");
     const title = ["Nothing to change", "One thing to change"][changes] ?? `${changes} things to change`;
     const legend = h("p.legend", h("span.voice", "You"), measured.tv && h("span.tv", "The TV"));
-    fill(element, h("div.columns", card(title, h("ul.findings", findings.map(row)), h("div.row", again)), card("As the device hears it", picture, legend)));
+    fill(
+      element,
+      h(
+        "div.columns",
+        card(title, h("ul.findings", findings.map(row)), h("div.row", again)),
+        card("As the device hears it", picture, legend),
+      ),
+    );
     again.focus();
   }
 
   function row({ good, title, advice, gain_change_db: change }) {
-    const text = h("div", h("strong", title), advice && h("p.muted", advice), change != null && gainFix(change));
+    const text = h(
+      "div",
+      h("strong", title),
+      advice && h("p.muted", advice),
+      change != null && gainFix(change),
+    );
     return h(good ? "li.done" : "li.todo", icon(good ? "check" : "alert"), text);
   }
 
