@@ -21,6 +21,7 @@ SETUPS = {
     "default": "MQTT while someone speaks, and a Wyoming client",
     "continuous": "MQTT all the time, and a Wyoming client",
     "hat": "48 kHz capture, MQTT while someone speaks, and the virtual microphone",
+    "wake": "the same, and a wake word",
 }
 
 
@@ -33,14 +34,17 @@ def measure(
     memory_mb, peak_mb: its resident set at the end, and at its largest, which is while it starts.
     start_s, start_cpu_s: from starting the process to a subscriber's first audio; in "continuous" only.
     """
-    rate = 48000 if setup == "hat" else RATE
+    hat = setup in ("hat", "wake")
+    rate = 48000 if hat else RATE
     sound = audio.read(recording, rate, channels=(2, 2))[0]
     settings: dict[str, object] = {"capture.rate": rate} | (
         {"capture.block_ms": block_ms} if block_ms else {}
     )
     settings["mqtt.audio"] = "continuous" if setup == "continuous" else "voice"
+    if setup == "wake":
+        settings["wake.word"] = "okay_nabu"
     with ExitStack() as stack:
-        if setup == "hat":
+        if hat:
             os.mkfifo(path := Path(stack.enter_context(tempfile.TemporaryDirectory()), "microphone"))
             output = os.open(path, os.O_RDWR | os.O_NONBLOCK)
             stack.callback(os.close, output)

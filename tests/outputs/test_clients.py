@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import threading
+from contextlib import ExitStack, closing
 from queue import SimpleQueue
 
 import pytest
@@ -50,6 +51,17 @@ def test_wyoming_describes_itself_and_waits_for_a_taken_port():
         until(lambda: output.poll() or stream.peek())
         assert Info.from_event(read_event(stream)).mic[0].mic_format.rate == 16000
     output.close()
+
+
+def test_wyoming_turns_away_a_ninth_client(monkeypatch):
+    monkeypatch.setattr("duomic.outputs.wyoming.POLL_S", 0)
+    with ExitStack() as stack:
+        output = stack.enter_context(
+            closing(WyomingOutput("127.0.0.1", port := free_port(), "", lambda: None))
+        )
+        sockets = [stack.enter_context(socket.create_connection(("127.0.0.1", port), 60)) for _ in range(9)]
+        assert "turned away" in until(lambda: output.poll() or output.problems, 10)["wyoming"]
+        assert sockets[8].recv(1) == b""
 
 
 def test_the_listening_hint_follows_linux_voice_assistant(tmp_path, room):

@@ -133,6 +133,15 @@ def test_nothing_is_held_from_an_assistant_that_is(why):
     assert len(commands) == (why == "replying")
 
 
+def test_push_to_talk_does_nothing_while_muted():
+    with linux_voice_assistant() as (output, _, commands):
+        output._controls.toggle_mute()
+        output.notify(ButtonPressed("long_press"))
+        output._commands.put("mute_mic")  # arrives after anything that the press sent
+        assert until(lambda: commands[:]) == ["mute_mic"]
+        output._controls.toggle_mute()
+
+
 @pytest.mark.parametrize("when", ["held", "replayed"])
 def test_a_mute_discards_the_words_that_are(when):
     chunks = spoken(0.1)

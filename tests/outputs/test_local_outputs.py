@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,11 +16,14 @@ from duomic.hardware import pipes
 from duomic.hardware.reference import MARGIN, Reference
 from duomic.outputs import alsa
 from duomic.outputs.alsa import AlsaOutput
-from duomic.outputs.base import Interrupted
+from duomic.outputs.base import Interrupted, StatusReport
+from duomic.outputs.leds import LedOutput
 from duomic.outputs.microphone import STALE_S, VirtualMicrophone
 from duomic.outputs.stdout import StandardOutput
 from duomic.service import wiring
+from duomic.service.controls import Controls
 from duomic.service.settings import OutputSettings, Settings, WyomingSettings
+from duomic.service.store import SavedControls
 from rigs import clients
 from rigs.alsa import Card, encode
 from rigs.broker import free_port, until
@@ -144,6 +148,28 @@ def test_the_alsa_output_retries_and_then_plays_every_sample(playback_device, mo
         until(lambda: not output._queue)
     output.close()
     assert np.trim_zeros(np.fromfile(playback_device, "<i2")).tolist() == list(range(1, 20481))
+
+
+def test_a_mute_discards_what_the_alsa_output_has_queued(playback_device):
+    playback_device.parent.mkdir()
+    output = AlsaOutput("out")
+    with output._changed:  # its thread takes nothing meanwhile
+        output.write(chunk(TONE[:1024]))
+        output.notify(Interrupted(muted=True))
+        output.write(chunk(COUNTING[:4096]))
+    until(lambda: not output._queue)
+    output.close()
+    assert np.trim_zeros(np.fromfile(playback_device, "<i2")).tolist() == list(range(1, 4097))
+
+
+def test_the_leds_show_a_fault_and_a_mute_before_that():
+    shown, controls = [], Controls(SavedControls(None, 1.0, 1.0))
+    panel = SimpleNamespace(show=shown.append, attach=lambda board: None, close=lambda: None)
+    with closing(LedOutput(panel, lambda: None, controls)) as leds:
+        for state in ("fault", "muted"):
+            leds.notify(StatusReport({"health": "failed"}))
+            until(lambda: shown[-1:] == [state], 10)  # noqa: B023
+            controls.toggle_mute()
 
 
 def test_the_reference_keeps_a_steady_lead_through_uneven_deliveries(fifo):

@@ -157,6 +157,7 @@ def test_discovery_is_sent_again_on_home_assistants_birth(tmp_path, broker):
         settled(device, subscriber)
         since = subscriber.publish("homeassistant/status", "online")
         (again,) = device.until(lambda: subscriber.on("homeassistant/device/duomic-test/config", since))
+    assert again.json["components"]["mute"]["qos"] == 1  # or the broker would not queue it
     assert again.json["device"]["name"] == name and again.json["components"]["intent"]["event_types"] == [
         "Move"
     ]
@@ -211,6 +212,20 @@ def test_hermes_audio_follows_its_listening_state_and_intents_go_to_both(tmp_pat
     assert subscriber.wait("hermes/intent/Move").json["slots"][0]["rawValue"] == "left"
     event = subscriber.wait("duomic/test/intent").json
     assert set(event) == set(json.loads(examples("mqtt.md", "json")[0])) and event["slots"] == LEFT.slots
+
+
+def test_a_retained_hermes_message_is_stale(tmp_path, broker):
+    broker.subscribe().publish("hermes/asr/startListening", '{"siteId": "test"}', retain=True)
+    with Device(tmp_path, broker.port, hermes={}).connect() as device:
+        assert not device.controls.remaining_s("listening")
+
+
+def test_the_broker_is_told_to_keep_no_intent_for_an_absent_subscriber(tmp_path, broker):
+    subscriber, expiries_s = broker.subscribe("duomic/test/intent"), []
+    subscriber.client.on_message = lambda *given: expiries_s.append(given[2].properties.MessageExpiryInterval)
+    with Device(tmp_path, broker.port).connect() as device:
+        device.notify(Recognised(LEFT))
+        assert device.until(lambda: expiries_s)[0] <= 2
 
 
 def test_the_documented_acl(tmp_path):

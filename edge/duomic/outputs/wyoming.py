@@ -27,6 +27,7 @@ from duomic.outputs.handover import Handover
 MAX_CLIENTS = 8
 MAX_HEADER_BYTES = 4096
 MAX_READ_BYTES = 1 << 16  # in one poll: a wake client sends a tenth of this
+MAX_LINES = 200  # in one poll. Any more are dropped, so that a flood cannot hold up the audio
 _CREDIT = Attribution("duomic", "")
 SEND_BUFFER_BYTES = 16384  # the kernel doubles this, to a second of audio
 MAX_BACKLOG_BYTES = RATE * WIDTH
@@ -55,7 +56,7 @@ class _Client:
     def event_types(self, received: bytes) -> Iterator[str]:
         """Of the events whose headers are now whole. A line that is no header is passed over."""
         self._unread += received
-        while True:
+        for _ in range(MAX_LINES):
             skipped = min(self._body_bytes, len(self._unread))
             self._unread, self._body_bytes = self._unread[skipped:], self._body_bytes - skipped
             line, whole, rest = self._unread.partition(b"\n")
@@ -72,6 +73,7 @@ class _Client:
             except (KeyError, RecursionError, TypeError, ValueError):
                 continue
             yield kind
+        self._unread, self._body_bytes = b"", 0
 
 
 class WyomingOutput(Output):
