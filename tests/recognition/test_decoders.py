@@ -58,15 +58,19 @@ def test_too_few_frames_give_no_path():
     assert search.viterbi(GRAPH, np.zeros((1, STATES))) is None
 
 
-@pytest.mark.parametrize("hard", [True, False])
-def test_bounded_marginalisation_with_the_speech_prior(hard):
+@pytest.mark.parametrize(("hard", "headroom"), [(True, 0), (False, 0), (False, 0.2)])
+def test_bounded_marginalisation_with_the_speech_prior(hard, headroom):
     rng = np.random.default_rng(0)
     model, x, mask = mixtures(rng), frames(rng, 4), rng.random((4, CHANNELS), np.float32)
     mask = mask.round() if hard else mask
-    y, density, below, negative = cell_terms(model, x)
+    bounds = x + np.float32(headroom)
+    _, density, _, negative = cell_terms(model, x)
+    y, _, below, _ = cell_terms(model, bounds)
     w = mask[..., None, None]
     cells = w * density + (1 - w) * missing_data.ALPHA * (below - negative) / y + missing_data.OUTLIER
-    got = missing_data.masked_emissions(missing_data.Gaussians.of(model), x, mask, np.zeros(mask.shape, bool))
+    got = missing_data.masked_emissions(
+        missing_data.Gaussians.of(model), x, bounds, missing_data.Mask(mask, 0 * mask)
+    )
     np.testing.assert_allclose(got, logsumexp(np.log(cells).sum(1) + model.log_weights, 1), atol=0.02)
 
 
@@ -94,14 +98,19 @@ def test_fragment_decoding_equals_brute_force_over_all_labellings(seed):
         patches[start : start + rng.integers(3, 8), 5 * patch : 5 * patch + 5] = patch
     cells, spans, _ = fragments.assign_lanes(patches, np.ones(patches.shape), lanes=2 + seed % 5)
     found = fragments.Fragments(cells, rng.uniform(0.6, 1, cells.shape).astype(np.float32), spans, None)
-    odds = rng.normal(size=len(spans))
+    odds, bounds = rng.normal(size=len(spans)), x + np.float32(0.05 * (seed % 2))
+    as_speech, as_background = (
+        missing_data.Mask(speech, 0.5 * rng.random(cells.shape, np.float32))
+        for speech in (found.reliability, 1 - found.reliability)
+    )
+    evidence = fragment_decoder.Evidence(found, as_speech, as_background, odds)
 
     def total(labels):
-        emissions = missing_data.masked_emissions(model, x, *fragment_decoder.mask(found, np.array(labels)))
+        emissions = missing_data.masked_emissions(model, x, bounds, evidence.mask(np.array(labels)))
         return search.viterbi(GRAPH, emissions).score + odds @ labels
 
     best = max(product((False, True), repeat=len(spans)), key=total)
-    score, labels = fragment_decoder.decode(model, GRAPH, x, found, odds)
+    score, labels = fragment_decoder.decode(model, GRAPH, x, bounds, evidence)
     assert len(spans) >= 3
     assert tuple(labels) == best
     assert score == pytest.approx(total(best), abs=0.01)

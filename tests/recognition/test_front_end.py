@@ -5,7 +5,7 @@ import pytest
 
 from duomic import RATE
 from duomic.recognition.barker import fragments, pitch
-from duomic.recognition.methods import Scene
+from duomic.recognition.barker.scene import Scene
 from duomic.recognition.model import CHANNELS, HOP
 from duomic.recognition.ratemap import BANDWIDTHS_HZ, CENTRES_HZ, Ratemap, ratemap, spoken
 from rigs import scenes

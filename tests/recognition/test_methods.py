@@ -1,13 +1,23 @@
-"""How each method combines its evidence."""
+"""How each method finds the utterance, copes with a room and combines its evidence."""
+
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
+from scipy.signal import fftconvolve
 
+from duomic import RATE, Recognizer
+from duomic.cli import main
 from duomic.recognition import model, search
+from duomic.recognition.barker.scene import Scene
 from duomic.recognition.barker.viterbi_training import uniform_alignment
-from duomic.recognition.methods import Decoder, Scene
+from duomic.recognition.methods import Decoder
 from duomic.recognition.spotting import acoustic_model
-from rigs.speech import parse, timeline
+from duomic.storage import audio
+from duomic.training.rooms import Room
+from rigs import scenes
+from rigs.speech import parse, say, timeline
 
 GRID = model.load("grid")
 ARCS = parse("white (now | soon)", GRID.lexicon).arcs
@@ -36,3 +46,60 @@ def test_the_target_is_whichever_talker_fits_the_grammar(monkeypatch, order):
 def test_the_hybrid_follows_the_network_where_the_sound_is_masked(monkeypatch, text):
     network_hears(monkeypatch, text, text)
     assert words(Scene(timeline(1)), "hybrid") == text
+
+
+SENTENCES = [" ".join(words) for words in product(("open", "close", "paint"), ("window", "door", "garage"))]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sentences")
+    for index, (text, speed) in enumerate(product(SENTENCES, (140, 160))):
+        audio.write(folder / f"{index}.wav", timeline(0.3, say(text, speed=speed), 0.3), RATE)
+        (folder / f"{index}.txt").write_text(text)
+    assert main(["train", str(folder), "--kind", "commands", "--out", str(folder / "model.npz")]) == 0
+    return folder / "model.npz"
+
+
+@pytest.mark.parametrize("method", ["plain", "soft", "fragments"])
+@pytest.mark.parametrize("before", [0, 2, 4])
+def test_a_sentence_is_found_among_louder_talk(trained, method, before):
+    said = say("paint garage")
+    talk = scenes.clip("tv")[: 4 * RATE] * 2 * said.std() / scenes.clip("tv").std()
+    x = timeline(talk[: before * RATE], 0.4, said, 0.4, talk[before * RATE :])
+    result = Recognizer(trained, method=method).recognize(x)
+    start, end = before + 0.4, before + 0.4 + len(said) / RATE
+    assert result.text == "paint garage"
+    assert (result.words[0].start, result.words[-1].end) == pytest.approx((start, end), abs=0.2)
+    if method != "plain":
+        assert result.foreground.shape == result.scene.power.shape
+        assert start < np.median(np.nonzero(result.foreground > 0.5)[0]) / 100 < end
+
+
+def test_a_long_pause_does_not_split_a_sentence(trained):
+    x = timeline(1, say("close"), 1.5, say("window"), 1)
+    assert Recognizer(trained).recognize(x).text == "close window"
+
+
+def test_room_models_hear_reverberant_speech_that_dry_models_miss(trained, tmp_path):
+    rng, heard = np.random.default_rng(1000), []
+    for text in SENTENCES * 2:
+        room = Room(rng, typical_t60=0.7)
+        heard.append((text, timeline(0.2, fftconvolve(say(text), room.response(room.place(rng))[0]))))
+    model.save(tmp_path / "dry.npz", replace(model.load(trained), room_mixtures=None))
+    both, dry = (
+        sum(recognizer.recognize(x).text == text for text, x in heard)
+        for recognizer in (Recognizer(path, method="plain") for path in (trained, tmp_path / "dry.npz"))
+    )
+    assert both == len(heard)
+    assert dry <= both - 2
+
+
+def test_a_model_without_room_mixtures_decodes_two_microphones(trained, tmp_path):
+    model.save(tmp_path / "dry.npz", replace(model.load(trained), room_mixtures=None))
+    x = timeline(0.5, say("open door"), 0.5)
+    assert Recognizer(tmp_path / "dry.npz").recognize(np.c_[x, x]).text == "open door"
+
+
+def test_the_shipped_grid_model_has_room_mixtures():
+    assert GRID.room_mixtures.log_weights.shape[1] == GRID.states

@@ -53,6 +53,9 @@ class CommandModel:
     network: NetworkWeights | None = None
     credit: str = ""
     name: str = field(default="", compare=False)
+    room_mixtures: Mixtures | None = (
+        None  # the same states, for reverberant speech with its spectrum equalised
+    )
 
     @property
     def states(self) -> int:
@@ -71,21 +74,22 @@ def allocate_states(sizes: dict[str, int]) -> Lexicon:
 
 
 def save(path: Path, model: CommandModel) -> None:
-    mixtures = model.mixtures
     settings = {**ANALYSIS, "words": list(model.lexicon), "grammar": model.grammar}
-    arrays = {
-        "sizes": np.array([len(states) for states in model.lexicon.values()]),
-        "means": mixtures.means,
-        "log_deviations": np.log(mixtures.deviations),
-        "log_weights": mixtures.log_weights,
-    }
+    arrays = {"sizes": np.array([len(states) for states in model.lexicon.values()])}
+    for prefix, mixtures in (("", model.mixtures), ("room_", model.room_mixtures)):
+        if mixtures:
+            arrays[f"{prefix}means"] = mixtures.means
+            arrays[f"{prefix}log_deviations"] = np.log(mixtures.deviations)
+            arrays[f"{prefix}log_weights"] = mixtures.log_weights
     if network := model.network:
         settings["two_talkers"] = network.two_talkers
         arrays |= {"filters": network.depthwise, "timing": network.timing}
         layers = {"first": network.input_layer, "mixes": network.pointwise, "last": network.output_layer}
         for name, matrix in layers.items():  # transposed, so that each output has its own scale
             arrays |= {name: matrix[..., :-1, :].swapaxes(-1, -2), f"{name}_bias": matrix[..., -1, :]}
-    quantised = frozenset(("means", "log_deviations", "first", "mixes", "last"))
+    quantised = frozenset(
+        ("means", "log_deviations", "room_means", "room_log_deviations", "first", "mixes", "last")
+    )
     modelfile.save(path, ModelFile("commands", settings, model.credit, arrays), int8=quantised)
 
 
@@ -102,13 +106,21 @@ def load(name: str | Path) -> CommandModel:
     if not isinstance(words, list) or not all(isinstance(text, str) for text in [grammar, *words]):
         raise DuomicError(f"model {path} is damaged: its words or grammar are missing")
     sizes = file.array("sizes", (len(words),)).astype(int).clip(1)
-    log_weights = file.array("log_weights", (None, sizes.sum() + 1)).astype(np.float32)
-    shape = (2 * CHANNELS, *log_weights.shape)
-    means, logs = (file.array(name, shape).astype(np.float32) for name in ("means", "log_deviations"))
-    network = _weights(file, shape[2]) if "first" in file.arrays else None
+    states = int(sizes.sum()) + 1
+    mixtures = _mixtures(file, "", states)
+    room_mixtures = _mixtures(file, "room_", states) if "room_means" in file.arrays else None
+    network = _weights(file, states) if "first" in file.arrays else None
     lexicon = allocate_states(dict(zip(words, sizes, strict=True)))
-    mixtures = Mixtures(means, np.exp(logs), log_weights)
-    return CommandModel(lexicon, mixtures, str(grammar), network, file.credit, str(name))
+    return CommandModel(lexicon, mixtures, str(grammar), network, file.credit, str(name), room_mixtures)
+
+
+def _mixtures(file: ModelFile, prefix: str, states: int) -> Mixtures:
+    log_weights = file.array(f"{prefix}log_weights", (None, states)).astype(np.float32)
+    shape = (2 * CHANNELS, *log_weights.shape)
+    means, logs = (
+        file.array(prefix + name, shape).astype(np.float32) for name in ("means", "log_deviations")
+    )
+    return Mixtures(means, np.exp(logs), log_weights)
 
 
 def outputs(states: int, two_talkers: bool) -> int:

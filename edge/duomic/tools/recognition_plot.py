@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from duomic.recognition.barker.fragments import BACKGROUND
+from duomic.recognition.barker.scene import Scene
 from duomic.recognition.commands import Word
-from duomic.recognition.methods import Scene
 from duomic.recognition.model import CHANNELS, FRAME_S
 from duomic.recognition.ratemap import CENTRES_HZ
 from duomic.tools import plots

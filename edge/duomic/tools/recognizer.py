@@ -16,6 +16,7 @@ from duomic.errors import DuomicError
 from duomic.pipeline import Heard, Pipeline
 from duomic.recognition import ratemap, search
 from duomic.recognition.barker import viterbi_training
+from duomic.recognition.barker.scene import Scene
 from duomic.recognition.commands import (
     METHODS,
     SUFFIXES,
@@ -26,7 +27,7 @@ from duomic.recognition.commands import (
     listed,
     load_commands,
 )
-from duomic.recognition.methods import Decoder, Scene
+from duomic.recognition.methods import Decoder
 from duomic.recognition.model import HOP, PAUSE
 from duomic.recognition.spotter import Spotter
 from duomic.recognition.spotting.scorer import word_posterior
@@ -218,7 +219,8 @@ class Recognizer:
         """The grammar's best sentence, unless a pause fits far better."""
         if ratemap.is_stationary(scene.power):
             return [], None
-        _, emissions, path, foreground, frame = self._decoder.decode(scene, self.method)
+        _, emissions, path, foreground, frame, lead = self._decoder.decode(scene, self.method)
+        offset += lead
         if path is None or emissions[:, PAUSE].sum() - path.score > _PAUSE_MARGIN * np.count_nonzero(
             path.states
         ):

@@ -6,35 +6,40 @@ equal pairs. They split when a fragment starts and scores the two differently, a
 better of each pair replaces both. So a frame costs the same however many fragments the scene has.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from duomic.kernels.jit import f32, kernel
 from duomic.recognition.barker.fragments import BACKGROUND, Fragments
-from duomic.recognition.barker.missing_data import Gaussians, add_cell, log_sum_rows, slope_usable
+from duomic.recognition.barker.missing_data import Gaussians, Mask, add_cell, log_sum_rows
 from duomic.recognition.model import CHANNELS
 from duomic.recognition.search import LOG_ZERO, Graph
 
-_UNGROUPED_SPEECH = 0.25  # P(speech) for a cell in no fragment
-_UNRELIABLE_SPEECH = 0.4  # P(speech) for a cell that does not belong with its background fragment
 
+class Evidence(NamedTuple):
+    """What each label would mean for a fragment. Cells in no fragment always have `as_background`."""
 
-def mask(fragments: Fragments, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The soft mask and the usable slopes, (frames, CHANNELS), when the `labels` that are true are speech."""
-    speech = np.append(labels, False)[fragments.cells]
-    soft = np.where(speech, fragments.reliability, (1 - fragments.reliability) * f32(_UNRELIABLE_SPEECH))
-    return np.where(fragments.cells == BACKGROUND, f32(_UNGROUPED_SPEECH), soft), slope_usable(
-        fragments.cells
-    ) & speech
+    fragments: Fragments
+    as_speech: Mask
+    as_background: Mask
+    odds: np.ndarray  # (fragments,): log prior odds of speech
+
+    def mask(self, labels: np.ndarray) -> Mask:
+        """The mask when the `labels` that are true are speech."""
+        speech = np.append(labels, False)[self.fragments.cells]
+        return Mask(
+            *(np.where(speech, a, b) for a, b in zip(self.as_speech, self.as_background, strict=True))
+        )
 
 
 def decode(
-    model: Gaussians, graph: Graph, x: np.ndarray, fragments: Fragments, odds: np.ndarray
+    model: Gaussians, graph: Graph, x: np.ndarray, bounds: np.ndarray, evidence: Evidence
 ) -> tuple[float, np.ndarray]:
-    """The best score, and which fragments are speech on that path. `odds` are their log prior odds."""
+    """The best score, and which fragments are speech on that path."""
+    fragments, as_speech, as_background, odds = evidence
     spans, count = fragments.spans, len(fragments.spans)
     width = 2 << int(spans[:, 2].max(initial=0))
-    as_speech, slopes = mask(fragments, np.ones(count, bool))
-    as_background, _ = mask(fragments, np.zeros(count, bool))
     lanes = np.append(spans[:, 2], np.int32(BACKGROUND))[fragments.cells]
     scores = np.full((graph.nodes, width), LOG_ZERO)
     links = np.zeros(scores.shape, np.int32)  # each token's labelling of the fragments that have ended
@@ -45,9 +50,8 @@ def decode(
     merges: list[tuple[int, np.ndarray]] = []
     for fragment in [*np.argsort(spans[:, 1]), None]:
         end = len(x) if fragment is None else spans[fragment, 1]
-        cells = (values[done:end] for values in (x, lanes, as_speech, as_background, slopes))
-        _advance(model, *graph, scores, links, *cells)
-        done = end
+        _advance(model, *graph, scores, links, x, bounds, lanes, as_speech, as_background, done, int(end))
+        done = int(end)
         if fragment is not None:
             known = len(merges[-1][1]) if merges else 1
             merges.append(
@@ -100,22 +104,27 @@ def _advance(
     scores: np.ndarray,
     links: np.ndarray,
     x: np.ndarray,
+    bounds: np.ndarray,
     lanes: np.ndarray,
-    as_speech: np.ndarray,
-    as_background: np.ndarray,
-    slopes: np.ndarray,
+    as_speech: Mask,
+    as_background: Mask,
+    start: int,
+    end: int,
 ) -> None:
+    """Viterbi steps over the frames from `start` to `end`, in which no fragment ends."""
     (components, states), width = model.log_weights.shape, scores.shape[1]
     count, depth = components * states, int(np.log2(width) + 0.5)
     logs, emissions = np.empty((width, count), f32), np.empty((width, states), f32)
     speech, masked = np.empty((depth, count), f32), np.empty((depth + 1, count), f32)
-    for t in range(len(x)):
+    for t in range(start, end):
         speech[:], masked[:], used = 0, 0, 0  # the last row of `masked` is for cells in no fragment
         for c in range(CHANNELS):
             lane = lanes[t, c]
-            add_cell(model, x[t], c, as_background[t, c], False, masked[lane])
+            w, delta_weight = as_background.speech[t, c], as_background.delta_weights[t, c]
+            add_cell(model, x[t], c, bounds[t, c], w, delta_weight, masked[lane])
             if lane != BACKGROUND:
-                add_cell(model, x[t], c, as_speech[t, c], slopes[t, c], speech[lane])
+                w, delta_weight = as_speech.speech[t, c], as_speech.delta_weights[t, c]
+                add_cell(model, x[t], c, bounds[t, c], w, delta_weight, speech[lane])
                 used |= 1 << lane
         logs[0] = model.log_weights.reshape(-1) + masked.sum(axis=0)
         for lane in range(depth):  # each labelling differs in one lane from one already scored

@@ -3,11 +3,12 @@
 Barker's integral of p(x|q) p(x|y,s) / p(x) factorises into one term for each cell and Gaussian:
 
     speech:  A = N(y; mu, sigma)
-    masked:  B = ALPHA * P(0 < x < y) / y
+    masked:  B = ALPHA * P(0 < x < b) / b
 
-The 1 / y is the speech-prior term: what 1 / p(x) leaves when x is uniform a priori. It makes B a density
+The bound b is the observed y, or higher if a separator may have removed some of the speech.
+The 1 / b is the speech-prior term: what 1 / p(x) leaves when x is uniform a priori. It makes B a density
 like A, so that scores under different masks can be compared. A soft mask w gives w A + (1 - w) B.
-A slope counts only where all its cells are speech; otherwise it has its prior density.
+A delta scores its likelihood ratio against a prior, as far as its cell is speech.
 """
 
 from typing import NamedTuple
@@ -20,8 +21,15 @@ from duomic.recognition.model import CHANNELS, Mixtures
 
 ALPHA = 0.9  # below 1, a cell is more readily labelled speech
 OUTLIER = 2e-3  # the least density of a cell, so that a few wrongly labelled ones cannot veto a state
-_SLOPE_WEIGHT = 0.5  # deltas are partly redundant with the rates
+_NEGLIGIBLE = 0.05  # P(speech) below which a cell's delta is not scored
 _ROOT_TAU = float(np.sqrt(2 * np.pi))
+
+
+class Mask(NamedTuple):
+    """How to score each cell. Both are (frames, CHANNELS)."""
+
+    speech: np.ndarray  # P(the cell is speech)
+    delta_weights: np.ndarray  # exponent of its delta's likelihood ratio
 
 
 class Gaussians(NamedTuple):
@@ -31,7 +39,7 @@ class Gaussians(NamedTuple):
     inverse_sigma: np.ndarray  # 1 / sigma
     below_zero: np.ndarray  # (CHANNELS, Gaussians): P(x < 0)
     log_weights: np.ndarray  # (components, states)
-    slope_prior: np.ndarray  # (CHANNELS,): the scale of a Laplacian over the slopes of any speech
+    delta_prior: np.ndarray  # (CHANNELS,): the scale of a Laplacian over the deltas of any speech
 
     @classmethod
     def of(cls, mixtures: Mixtures) -> "Gaussians":
@@ -60,26 +68,29 @@ def _below(z: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def add_cell(model: Gaussians, x: np.ndarray, c: int, w: f32, slope: bool, total: np.ndarray) -> None:
+def add_cell(
+    model: Gaussians, x: np.ndarray, c: int, bound: f32, w: f32, delta_weight: f32, total: np.ndarray
+) -> None:
     """Add to `total`, (Gaussians,), the log score of channel c of the frame x under the soft mask w."""
     y, means, inverse_sigma, below_zero = x[c], model.means[c], model.inverse_sigma[c], model.below_zero[c]
-    masked = (f32(1) - w) * f32(ALPHA) / y
+    masked = (f32(1) - w) * f32(ALPHA) / bound
     for g in range(len(total)):
-        density, below = _normal((y - means[g]) * inverse_sigma[g])
+        density, _ = _normal((y - means[g]) * inverse_sigma[g])
+        _, below = _normal((bound - means[g]) * inverse_sigma[g])
         total[g] += simd.log(
             w * density * inverse_sigma[g] + masked * max(below - below_zero[g], f32(0)) + f32(OUTLIER)
         )
-    if slope and w > f32(0.5):
+    if delta_weight > 0 and w > f32(_NEGLIGIBLE):
         y, means, inverse_sigma = (
             x[CHANNELS + c],
             model.means[CHANNELS + c],
             model.inverse_sigma[CHANNELS + c],
         )
-        inverse_prior = f32(2) * model.slope_prior[c] * simd.exp(min(abs(y) / model.slope_prior[c], f32(5)))
+        inverse_prior = f32(2) * model.delta_prior[c] * simd.exp(min(abs(y) / model.delta_prior[c], f32(5)))
         for g in range(len(total)):
             z = (y - means[g]) * inverse_sigma[g]
             ratio = simd.exp(f32(-0.5) * z * z) * inverse_sigma[g] * inverse_prior * f32(1 / _ROOT_TAU)
-            total[g] += f32(_SLOPE_WEIGHT) * simd.log(w * ratio + f32(1.02) - w)
+            total[g] += delta_weight * simd.log(w * ratio + f32(1.02) - w)
 
 
 @kernel
@@ -98,20 +109,22 @@ def log_sum_rows(logs: np.ndarray, out: np.ndarray) -> None:
         out[i] += simd.log(total[i])
 
 
-def slope_usable(labels: np.ndarray) -> np.ndarray:
+def delta_usable(labels: np.ndarray) -> np.ndarray:
     """Cells labelled like the frames on either side, so that their delta is from one source."""
     padded = np.pad(labels, ((1, 1), (0, 0)), "edge")
     return (padded[:-2] == labels) & (padded[2:] == labels)
 
 
 @kernel
-def masked_emissions(model: Gaussians, x: np.ndarray, mask: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """Log scores, (frames, states), of features x. `mask` and `slopes` are (frames, CHANNELS)."""
+def masked_emissions(model: Gaussians, x: np.ndarray, bounds: np.ndarray, mask: Mask) -> np.ndarray:
+    """Log scores, (frames, states), of features x. `bounds` is (frames, CHANNELS)."""
     emissions = np.empty((len(x), model.log_weights.shape[1]), f32)
     for t in range(len(x)):
         total = model.log_weights.copy()
         for c in range(CHANNELS):
-            add_cell(model, x[t], c, mask[t, c], slopes[t, c], total.reshape(-1))
+            add_cell(
+                model, x[t], c, bounds[t, c], mask.speech[t, c], mask.delta_weights[t, c], total.reshape(-1)
+            )
         log_sum_rows(total, emissions[t])
     return emissions
 

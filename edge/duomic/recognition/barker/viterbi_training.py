@@ -69,16 +69,18 @@ def fit_mixture(x: np.ndarray, components: int, floor: np.ndarray, rounds: int =
     return mixture
 
 
-def _estimate(x: np.ndarray, states: np.ndarray, count: int, components: int) -> Mixtures:
+def estimate(x: np.ndarray, states: np.ndarray, count: int, components: int) -> Mixtures:
+    """Mixtures for `count` states, from the rows of x that `states` aligns with each."""
+    stored = max(components, COMPONENTS)
     floor = _VARIANCE_FLOOR * x[:: 1 + len(x) // 50_000].var(axis=0) + f32(1e-8)
     fitted = []
     for state in range(count):
         rows = np.flatnonzero(states == state)
         rows = rows if len(rows) else np.arange(len(x))
-        own = COMPONENTS if state == PAUSE else components  # from the start, a pause can hold a breath
+        own = stored if state == PAUSE else components  # from the start, a pause can hold a breath
         one = fit_mixture(x[rows[:: 1 + len(rows) // _MAX_FRAMES]], own, floor)
-        parts = one.means, one.deviations, one.log_weights + f32(np.log(own / COMPONENTS))
-        fitted.append([part.repeat(COMPONENTS // own, axis=-2) for part in parts])
+        parts = one.means, one.deviations, one.log_weights + f32(np.log(own / stored))
+        fitted.append([part.repeat(stored // own, axis=-2) for part in parts])
     return Mixtures(*(np.concatenate(part, axis=-1) for part in zip(*fitted, strict=True)))
 
 
@@ -121,7 +123,7 @@ def fit(
     x = np.concatenate([example.features for example in examples])
     count = max(int(states.max()) for states in lexicon.values()) + 1
     for components in schedule:
-        mixtures = _estimate(x, np.concatenate(labels), count, components)
+        mixtures = estimate(x, np.concatenate(labels), count, components)
         paths = list(map_(align, examples, [lexicon] * len(examples), [mixtures] * len(examples)))
         labels = [path.states if path else old for path, old in zip(paths, labels, strict=True)]
     return mixtures, paths

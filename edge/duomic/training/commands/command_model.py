@@ -1,4 +1,4 @@
-"""Makes a command model from recordings: HMMs on clean speech, then, if asked, the network."""
+"""Makes a command model from recordings: HMMs for dry speech and for rooms, then, if asked, the network."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from duomic.recognition.barker import viterbi_training
 from duomic.recognition.model import PAUSE, CommandModel
 from duomic.recognition.templates import Templates
 from duomic.storage import audio
-from duomic.training.commands import augmentation, forced_alignment
+from duomic.training.commands import augmentation, forced_alignment, room_models
 from duomic.training.commands.augmentation import Clip
 from duomic.training.commands.transcripts import UNKNOWN, Entry
 
@@ -55,10 +55,11 @@ def train(entries: Sequence[Entry], grammar: str | None, plan: NetworkPlan | Non
             if len(power) < 10 * len(entry.words) or power.max() < 100 * ratemap.SILENCE:
                 raise DuomicError(f"{entry.path} is silent, or too short for its transcript")
         lexicon, mixtures, paths = viterbi_training.fit_words(powers, [entry.words for entry in known])
+        clips = [Clip.of(x, p, path.states) for x, p, path in zip(sounds, powers, paths, strict=True) if path]
         model = CommandModel(lexicon, mixtures, grammar)
+        model = replace(model, room_mixtures=room_models.fit(clips, model.states, pool.map))
         if not plan:
             return model
-        clips = [Clip.of(x, p, path.states) for x, p, path in zip(sounds, powers, paths, strict=True) if path]
         unknown = [entry for entry in entries if entry.words == UNKNOWN]
         banks = _render_banks(model, clips, unknown, plan, pool.map)
     from duomic.training.commands import acoustic_training
