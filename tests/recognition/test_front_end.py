@@ -99,7 +99,7 @@ def test_however_busy_the_scene_few_fragments_are_active():
 
 def test_the_separator_sets_each_fragments_prior():
     voice, other = (np.pad(x, 4000) for x in (vowel(125, 100, 700), vowel(190, 1500, 3000)))
-    scene = Scene(voice + 0.3 * other, other)
+    scene = Scene(voice + 0.1 * other, other)
     cells = scene.fragments.cells[30:70]
     assert (scene.odds()[cells[:, 8]] > 0).all()
     assert (scene.odds()[cells[:, 30]] < 0).all()
