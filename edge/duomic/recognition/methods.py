@@ -106,7 +106,9 @@ class Decoder:
             return slice(0, len(steps)), first_pass
         spoken = np.flatnonzero(first_pass.path.states != PAUSE)
         frames = (
-            localisation.with_margins(*spoken[[0, -1]], len(steps)) if len(spoken) else slice(0, len(steps))
+            localisation.with_margins(spoken[0], spoken[-1], len(steps))
+            if len(spoken)
+            else slice(0, len(steps))
         )
         fragments = self._generative(scene.cut(frames), "fragments")
         weighted = _FRAGMENTS_WEIGHT * fragments.emissions
