@@ -1,6 +1,7 @@
 """The application: the page's files, its API, and the hub that runs beside them."""
 
 import asyncio
+import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ STATIC = Path(__file__).with_name("static")
 
 def serve(access: Access, broker: BrokerSettings, cue: api.Cue = lambda *_: None) -> None:
     """Until SIGINT or SIGTERM."""
+    terminate = signal.getsignal(signal.SIGTERM)
     web.run_app(
         application(access, broker, cue),
         sock=access.listener,
@@ -26,6 +28,7 @@ def serve(access: Access, broker: BrokerSettings, cue: api.Cue = lambda *_: None
         print=None,
         shutdown_timeout=1,
     )
+    signal.signal(signal.SIGTERM, terminate)  # asyncio leaves the default, which skips all cleanup
 
 
 def application(access: Access, broker: BrokerSettings, cue: api.Cue) -> web.Application:
