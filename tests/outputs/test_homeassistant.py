@@ -34,7 +34,7 @@ INPUTS = {
 }
 COMMANDS = """wake = "okay nabu"
 [intents]
-Level = "set the (kitchen | garage) lights to {0..100:level} percent"
+Level = "set the (kitchen | bedroom) lights to {0..100:level} percent"
 """
 
 
@@ -111,7 +111,7 @@ def test_a_request_spoken_over_a_tv_sets_the_light(tmp_path, isolated, model_dir
             assert hass.wait("light.ceiling", "on")["brightness"] == round(0.4 * 255)
             assert hass("state", "event.duomic_kitchen_wake")["word"] == "okay_nabu"
             assert not subscriber.messages
-            play("set the garage lights to ninety percent")  # there is no garage
+            play("set the bedroom lights to ten percent")  # there is no bedroom
             assert subscriber.wait("answer").payload == b"decline"
             assert hass("state", "light.ceiling")["brightness"] == round(0.4 * 255)
 

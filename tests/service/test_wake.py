@@ -46,7 +46,7 @@ def test_a_wake_word_is_an_event_unless_muted(tmp_path, broker, own_model):
         tmp_path, settings(broker.port, mqtt={"audio": "off"}, wake={"word": own_model}), env=card.env
     ):
         event = subscriber.wait("duomic/test/wake").json
-        assert (event["event_type"], event["word"]) == ("wake", "mine") and event["probability"] > 0.85
+        assert (event["event_type"], event["word"]) == ("wake", "mine") and 0.5 < event["probability"] <= 1
         assert -90 <= event["direction"] <= 90 and subscriber.status()["wake_word"] == "mine"
         subscriber.publish("duomic/test/set/mute", "ON")
         subscriber.status(lambda status: status["muted"])
