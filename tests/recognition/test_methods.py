@@ -81,24 +81,26 @@ def test_a_long_pause_does_not_split_a_sentence(trained):
     assert Recognizer(trained).recognize(x).text == "close window"
 
 
-def test_room_models_hear_reverberant_speech_that_dry_models_miss(trained, tmp_path):
-    rng, heard = np.random.default_rng(1000), []
+def separated(trained, sounds, **changes):
+    """What `fragments` hears in each sound, if a separator gave it with no background."""
+    loaded = replace(model.load(trained), **changes)
+    arcs = parse(loaded.grammar, loaded.lexicon).arcs
+    decoder = Decoder(loaded, search.build(arcs, loaded.lexicon))
+    paths = (decoder.decode(Scene(x, 0 * x), "fragments").path for x in sounds)
+    return [" ".join(word for word, _, _ in path.words(arcs)) for path in paths]
+
+
+def test_room_models_hear_reverberant_speech_that_dry_models_miss(trained):
+    rng, sounds = np.random.default_rng(1000), []
     for text in SENTENCES * 2:
         room = Room(rng, typical_t60=0.7)
-        heard.append((text, timeline(0.2, fftconvolve(say(text), room.response(room.place(rng))[0]))))
-    model.save(tmp_path / "dry.npz", replace(model.load(trained), room_mixtures=None))
-    both, dry = (
-        sum(recognizer.recognize(x).text == text for text, x in heard)
-        for recognizer in (Recognizer(path, method="plain") for path in (trained, tmp_path / "dry.npz"))
-    )
-    assert both == len(heard)
-    assert dry <= both - 2
+        sounds.append(timeline(0.2, fftconvolve(say(text), room.response(room.place(rng))[0])))
+    assert separated(trained, sounds) == SENTENCES * 2
+    assert separated(trained, sounds, room_mixtures=None) != SENTENCES * 2
 
 
-def test_a_model_without_room_mixtures_decodes_two_microphones(trained, tmp_path):
-    model.save(tmp_path / "dry.npz", replace(model.load(trained), room_mixtures=None))
-    x = timeline(0.5, say("open door"), 0.5)
-    assert Recognizer(tmp_path / "dry.npz").recognize(np.c_[x, x]).text == "open door"
+def test_a_model_without_room_mixtures_decodes_a_separated_voice(trained):
+    assert separated(trained, [timeline(2, say("open door"), 1)], room_mixtures=None) == ["open door"]
 
 
 def test_the_shipped_grid_model_has_room_mixtures():

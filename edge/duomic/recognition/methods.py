@@ -117,10 +117,10 @@ class Decoder:
         )
 
     def _conditions(self, scene: Scene) -> Iterator[_Condition]:
-        """Two microphones mean a room. One may have heard dry speech or a room."""
-        if self._room:
+        """The room mixtures need the separator: another talker would distort the long-term spectrum."""
+        if self._room and scene.separated is not None:
             yield _Condition(*self._room, spectral_envelope(scene.power.mean(axis=0)))
-        if not self._room or scene.separated is None:
+        else:
             flat = np.full(CHANNELS, scene.level, f32)
             yield from (_Condition(*self._dry, flat * 10 ** (db / 10)) for db in _LEVELS_DB)
 
