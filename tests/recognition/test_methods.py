@@ -82,11 +82,11 @@ def test_a_long_pause_does_not_split_a_sentence(trained):
 
 
 def separated(trained, sounds, **changes):
-    """What `fragments` hears in each sound, if a separator gave it with no background."""
+    """What `plain` hears in each sound, if a separator gave it with no background."""
     loaded = replace(model.load(trained), **changes)
     arcs = parse(loaded.grammar, loaded.lexicon).arcs
     decoder = Decoder(loaded, search.build(arcs, loaded.lexicon))
-    paths = (decoder.decode(Scene(x, 0 * x), "fragments").path for x in sounds)
+    paths = (decoder.decode(Scene(x, 0 * x), "plain").path for x in sounds)
     return [" ".join(word for word, _, _ in path.words(arcs)) for path in paths]
 
 
