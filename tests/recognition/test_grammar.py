@@ -181,6 +181,8 @@ def test_a_commands_file(tmp_path, encoding, newline):
         ('[intents]\nA = "{a.b}"\n[slots]\na.b = "on"', 'in quotes: "a.b"'),
         ("[intents]\nA = \u201con\u201d\nB = 1", "line 2.*curly quotes"),
         ('[intents]\nA = "on\u201d', "curly quotes"),
+        ('[intents]\nA = "on\nB = "off"', "line 2.*close the quote"),
+        ("threshold = " + "9" * 5000, "too long"),
         ('sentences = "absent.yaml"', "cannot read"),
         (f'[intents]\nA = "{{s}}"\n[slots]\ns = {[f"w{n}" for n in range(30_000)]}', "too large"),
         ("threshold = 50", "between 0 and 1"),

@@ -151,7 +151,7 @@ def load_commands(path: Path) -> Commands:
 def parse_commands(text: str, path: Path) -> Commands:
     """Check the text of a commands file that is, or will be, at `path`."""
     try:
-        return _commands(tomllib.loads(text), path)
+        table = tomllib.loads(text)
     except RecursionError as error:
         raise DuomicError("it is nested too deeply") from error
     except tomllib.TOMLDecodeError as error:
@@ -161,7 +161,11 @@ def parse_commands(text: str, path: Path) -> Commands:
         )
         if re.search("[\u2018\u201c\u201d\u201e\u00ab]", "".join(line)):
             raise DuomicError(f'{error}: the line has curly quotes, so retype them as "') from error
-        raise DuomicError(str(error)) from error
+        unclosed = re.match(r"Illegal character '\\n'|Unterminated string", str(error))
+        raise DuomicError(f"{error}: close the quote" if unclosed else str(error)) from error
+    except ValueError as error:
+        raise DuomicError("it holds a number that is too long") from error
+    return _commands(table, path)
 
 
 def _commands(table: dict[str, Any], path: Path) -> Commands:
