@@ -18,10 +18,10 @@ from duomic.recognition.typed.spelling import Speller
 # The limits were chosen on synthetic and training speech (benchmarks/typed_commands.py).
 _WORD_LIMIT, _SLOT_LIMIT = 8.0, 5.5  # of a word's deficit, outside and inside a slot
 _NUMBER_LIMIT = 1.5  # of a number's
-_END_LIMIT = 3.0  # of the ending's: the speaker may have said more
+_END_LIMIT = 1.5  # of the ending's: the speaker may have said more
 _INNER_WEIGHT = 0.5  # of tokens inside a word, which often differ only in spelling
-_TOTAL_LIMIT, _TOTAL_PER_WORD = 6.0, 1.5  # of minus the whole log probability
-_STRICT_TOTAL_LIMIT = 0.0  # the first of those, with no wake word
+_TOTAL_LIMIT, _TOTAL_PER_WORD = 6.0, 1.0  # of minus the whole log probability
+_STRICT_TOTAL_LIMIT = 2.0  # the first of those, with no wake word
 _CONTRAST_MARGIN = 1.0  # by which a word must beat its opposites, and negations
 _ON_OFF_MARGIN = 3.0  # the same for these two, which differ least
 _MEANING_MARGIN = 1.5  # by which the phrase must beat any with another meaning
@@ -99,7 +99,10 @@ class Matcher:
     def _slacks(
         self, best: Hypothesis, path: list[tuple[Arc, int]], strict: bool
     ) -> list[tuple[float, str, bool]]:
-        """For each test: the nats by which it is passed, its slot, and whether an opposite won."""
+        """For each test: the nats by which it is passed, its slot, and whether an opposite won.
+
+        The narrow tests count double, so that each spans the same range of confidence.
+        """
         words = [(index, arc, end) for index, (arc, end) in enumerate(path) if arc.word]
         slacks, total, count, begin, after_number = [], 0.0, 0, 0, False
         for index, arc, end in [*words, (len(path), Arc(0, self._grammar.end), len(best.spelt) + 1)]:
@@ -112,7 +115,7 @@ class Matcher:
             inside = [i for i, step in enumerate(steps) if step.letters > steps[0].letters]
             deficit = sum(deficits) - (1 - _INNER_WEIGHT) * sum(deficits[i] for i in inside)
             if not arc.word:
-                slacks.append((_END_LIMIT - max(deficits), "", False))
+                slacks.append((2 * (_END_LIMIT - max(deficits)), "", False))
             elif is_number(arc.word):
                 slacks.append((2 * (_NUMBER_LIMIT - max(deficits)), slot, False))
             else:
