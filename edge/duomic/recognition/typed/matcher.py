@@ -23,7 +23,8 @@ _INNER_WEIGHT = 0.5  # of tokens inside a word, which often differ only in spell
 _TOTAL_LIMIT, _TOTAL_PER_WORD = 6.0, 1.0  # of minus the whole log probability
 _STRICT_TOTAL_LIMIT = 2.0  # the first of those, with no wake word
 _CONTRAST_MARGIN = 1.0  # by which a word must beat its opposites, and negations
-_ON_OFF_MARGIN = 3.0  # the same for these two, which differ least
+_ON_OFF_MARGINS = {"on": 2.0, "off": 3.0}  # the same for these two, which differ least
+_FINAL_OFF_MARGIN = 5.5  # in noise, the model leans to "off" where a sentence ends in "on"
 _MEANING_MARGIN = 1.5  # by which the phrase must beat any with another meaning
 _WAKE_LIMIT = 6.5  # of minus the wake phrase's log probability
 _PREFIX_LETTERS = 8  # that show that a command may be under way
@@ -120,7 +121,8 @@ class Matcher:
                 slacks.append((2 * (_NUMBER_LIMIT - max(deficits)), slot, False))
             else:
                 slacks.append(((_SLOT_LIMIT if slot else _WORD_LIMIT) - deficit, slot, False))
-            margin = _ON_OFF_MARGIN if arc.word in ("on", "off") else _CONTRAST_MARGIN
+            final_off = arc.word == "off" and end == len(best.spelt)
+            margin = _FINAL_OFF_MARGIN if final_off else _ON_OFF_MARGINS.get(arc.word, _CONTRAST_MARGIN)
             rivals = self._contrasts.rivals(arc.word, after_number)
             for step in steps[: len(steps) - len(inside)]:
                 lead = step.log_probability - float(np.logaddexp.reduce(step.watched[rivals]))
