@@ -7,7 +7,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 DEMO_DEBS := gcc libc6-dev python3-dev python3-venv libasound2-dev libasound2-plugins alsa-utils mosquitto
 TEST_DEBS := $(DEMO_DEBS) chromium device-tree-compiler espeak-ng git mosquitto-clients mtools openssl pipewire \
 	pipewire-bin pulseaudio-utils iproute2 sox systemd wireplumber
-SLOW_DEBS := $(TEST_DEBS) cpio debian-archive-keyring dosfstools dpkg-dev e2fsprogs fdisk g++ kmod pulseaudio mmdebstrap \
+SLOW_DEBS := $(TEST_DEBS) cpio debian-archive-keyring dosfstools dpkg-dev libmpv2 e2fsprogs fdisk g++ kmod pulseaudio mmdebstrap \
 	openssh-client qemu-system-arm qemu-user qemu-user-static systemd-container
 
 # $(call debs,PACKAGES) installs those that are missing, and asks for no password if none is.

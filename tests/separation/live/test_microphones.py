@@ -50,6 +50,15 @@ def test_a_dead_microphone_that_hisses_is_not_raised(hiss):
     assert best_score(cleaned(mix), scene) > 20
 
 
+def test_a_fricative_that_one_microphone_hears_louder_is_no_static(scene):
+    mix, cleaner = scene.mix[: 3 * RATE].copy(), Cleaner()
+    mix[2 * RATE :][:1024, 1] += np.random.default_rng(0).normal(
+        0, 2.2 * mix[2 * RATE :][:1024, 0].std(), 1024
+    )
+    cleaner.process(mix)
+    assert cleaner.microphones == "both"
+
+
 def test_channels_that_change_places_are_put_back(scene):
     at = scene.turns[1][0] - 3 * RATE // 2
     mix = np.r_[scene.mix[:at], scene.mix[at:, ::-1]]

@@ -40,16 +40,21 @@ class _Stream:
         self._since_voice = self._since_opening = _WORD
         self.settling = 0
 
-    def detect(self, linear: np.ndarray, *, background: bool) -> float:
-        """The word's probability if it has just been said, else 0."""
+    @property
+    def heard_voice(self) -> bool:
+        """In the last second."""
+        return self._since_voice < RATE
+
+    def detect(self, linear: np.ndarray, *, background: bool, person: bool = True) -> float:
+        """The word's probability if it has just been said, else 0. person: the voice is not in doubt."""
         opening = self.cleaner.voice_present and self._since_voice >= _PAUSE
         self._since_opening = 0 if opening else self._since_opening + len(linear)
         self._since_voice = 0 if self.cleaner.voice_present else self._since_voice + len(linear)
         self.settling = max(self.settling - len(linear), 0)
         probability, cutoff = self.detector.process(linear), self._cutoff
-        if self.settling or (background and self._since_voice >= RATE):
+        if self.settling or (background and not self.heard_voice):
             return 0.0  # the detector hardly depends on level, and would hear what is left of a TV
-        if background and self._since_opening < _WORD:
+        if background and person and self._since_opening < _WORD:
             cutoff *= _DISTORTED_CUTOFF_SHARE
         return probability if probability > cutoff else 0.0
 
@@ -68,7 +73,8 @@ class WakeListener:
         near_end: False while all that is heard may be the device's own loudspeaker.
         """
         cleaner, twin = self._main.cleaner, self._second.cleaner
-        main = self._main.detect(linear, background=cleaner.removing)
+        person = not self._following or self._second.heard_voice or cleaner.talker_in_background
+        main = self._main.detect(linear, background=cleaner.removing, person=person)
         if self._following:
             second = self._second.detect(twin.outputs(microphones).linear, background=True)
         else:

@@ -12,7 +12,7 @@ from duomic.separation.live.framing import HOP
 # Power ratios between the microphones.
 _WEAK, _RECOVERED = 10**-1.5, 10**-1.2  # below the first it is dead unless coherent; above the second, alive
 _IDENTICAL = 1e-5  # the difference of two real microphones never has this little of their power
-_STATIC = 4.0
+_STATIC = 16.0  # a room mode can make one hop of real sound 5 times louder at one microphone
 _COHERENT = 0.1  # squared correlation coefficient; sound at microphones this close has more
 _WHITE = 0.1  # sum of the squared autocorrelations at lags 1 and 2; sound in a room has more
 _AUDIBLE = 3e-7 * HOP  # energy of a hop at -65 dBFS
