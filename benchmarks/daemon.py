@@ -14,7 +14,7 @@ import numpy as np
 
 from duomic import RATE
 from duomic.storage import audio
-from duomic.tools.sandbox import free_port, staged
+from duomic.tools.sandbox import free_port, sandboxed_daemon
 
 SETTLE_S = 3.0
 SETUPS = {
@@ -48,40 +48,40 @@ def measure(
             os.mkfifo(path := Path(stack.enter_context(tempfile.TemporaryDirectory()), "microphone"))
             output = os.open(path, os.O_RDWR | os.O_NONBLOCK)
             stack.callback(os.close, output)
-            stage = stack.enter_context(staged(settings | {"outputs.microphone": str(path)}))
+            daemon = stack.enter_context(sandboxed_daemon(settings | {"outputs.microphone": str(path)}))
         else:
-            stage = stack.enter_context(staged(settings | {"wyoming.port": (port := free_port())}))
+            daemon = stack.enter_context(sandboxed_daemon(settings | {"wyoming.port": (port := free_port())}))
             client = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
             client.setblocking(False)
             output = client.fileno()
-        block_s, period = stage.block_ms / 1000, rate * stage.block_ms // 1000
-        clock = ~stage.daemon.pid << 3 | 2  # what clock_getcpuclockid returns for that process
+        block_s, period = daemon.block_ms / 1000, rate * daemon.block_ms // 1000
+        clock = ~daemon.process.pid << 3 | 2  # what clock_getcpuclockid returns for that process
         start_cpu, began = time.clock_gettime(clock), time.monotonic()
         first, count = round(SETTLE_S / block_s), round(seconds / block_s)
         delivered = used = 0.0
         for block in range(first + count):
             while (wait := began + (block + 1) * block_s - time.monotonic()) > 0:
-                stage.receive(wait)
+                daemon.receive(wait)
             if block == first:
                 used = time.clock_gettime(clock)
             with suppress(BlockingIOError):
                 delivered += len(os.read(output, 1 << 20))
-            stage.feed(sound.take(np.arange(block * period, (block + 1) * period), axis=0, mode="wrap"))
+            daemon.feed(sound.take(np.arange(block * period, (block + 1) * period), axis=0, mode="wrap"))
         time.sleep(block_s)
         cpu = (time.clock_gettime(clock) - used) / (count * block_s)
-        status = Path(f"/proc/{stage.daemon.pid}/status").read_text()
+        status = Path(f"/proc/{daemon.process.pid}/status").read_text()
         memory = {name: int(size) / 1024 for name, size in re.findall(r"(Vm\w+):\s+(\d+)", status)}
-        if not stage.messages["voice"] or delivered < 2 * rate * seconds:
+        if not daemon.messages["voice"] or delivered < 2 * rate * seconds:
             raise RuntimeError("the daemon did not deliver the audio, so there is nothing to measure")
         figures = {
-            "block_ms": stage.block_ms,
+            "block_ms": daemon.block_ms,
             "cpu": cpu,
             "memory_mb": memory["VmRSS"],
             "peak_mb": memory["VmHWM"],
         }
         if setup == "continuous":
             figures |= {
-                "start_s": stage.messages["voice"][0].timestamp - stage.started,
+                "start_s": daemon.messages["voice"][0].timestamp - daemon.started,
                 "start_cpu_s": start_cpu,
             }
         return figures

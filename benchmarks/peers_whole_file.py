@@ -12,7 +12,7 @@ from duomic.dsp import stft
 def framed(unmix):
     def separate(x):
         np.random.seed(0)
-        frames = stft.spectra(next(stft.stretches([x / x.std()], len(x))))
+        frames = stft.spectra(next(stft.segments([x / x.std()], len(x))))
         sources = unmix(frames.astype(complex)).astype(np.complex64)
         return next(stft.overlap_add([sources]))[stft.LEAD :][: len(x)] * x.std()
 

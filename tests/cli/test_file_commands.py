@@ -159,7 +159,9 @@ def test_learn_installs_a_model_and_shows_its_gain(fan, duomic, refused, model_d
         0, abs=0.5
     )  # the talker is put 5 dB under, at, and 5 dB over the noise
     assert min(without, with_model) > microphone + 8
-    assert gain == pytest.approx(with_model - without, abs=0.11) and gain >= -0.1
+    assert (
+        gain == pytest.approx(with_model - without, abs=0.11) and abs(gain) < 0.3
+    )  # the network finds a fan unaided
     assert sorted(str(path.relative_to(model_directory)) for path in model_directory.rglob("*.npz")) == [
         "extractor-fan.npz",
         "places/extractor-fan.npz",

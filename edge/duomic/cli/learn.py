@@ -37,12 +37,12 @@ def run(args: argparse.Namespace) -> None:
         print(f"Recording for {args.seconds:g} s: keep the sound on, and do not talk.", file=sys.stderr)
         sound = record_from(args, args.seconds).microphones
     learnt = learning.learn(args.name, sound, directory.library())
-    result = learning.trial(learnt, audio.read_mono(audio.PHRASES))
+    result = learning.trial(learnt, speech := audio.read_mono(audio.PHRASES))
     print(f"A first request over the last {len(learnt.held_out) / RATE:.0f} s, which were held out (SI-SDR):")
     print(f"  bare microphone  {result.microphone:5.1f} dB")
     print(f"  before learning  {result.before:5.1f} dB")
     print(f"  after learning   {result.after:5.1f} dB ({result.gain:+.1f})")
-    if result.gain < -learning.HARM_DB:
+    if learning.does_harm(learnt, speech):
         raise DuomicError(f"'{args.name}' makes things worse, so it was not installed")
     for path in learnt.install(
         *paths, credit=f"Learnt from {args.file.name if args.file else 'the microphones'}"

@@ -53,7 +53,7 @@ def skipping(blocks: Iterable[np.ndarray], samples: int) -> Iterator[np.ndarray]
         samples = max(samples - len(block), 0)
 
 
-class Meter:
+class SampleCounter:
     """Passes a stream on, and counts its samples."""
 
     def __init__(self, blocks: Iterable[np.ndarray]) -> None:

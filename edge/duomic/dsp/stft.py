@@ -37,7 +37,7 @@ def power(spectrum: np.ndarray) -> np.ndarray:
     return spectrum.real**2 + spectrum.imag**2
 
 
-def stretches(
+def segments(
     blocks: Iterable[np.ndarray], frames: int, *, padded: bool = True, density: int = 1
 ) -> Iterator[np.ndarray]:
     """Recut a stream into overlapping (n, C) pieces, which hold its frames `frames` at a time."""

@@ -13,7 +13,7 @@ import numpy as np
 import soundfile
 
 from duomic import RATE
-from duomic.dsp.samples import RATES, Meter, finite, mono, resample, resampled
+from duomic.dsp.samples import RATES, SampleCounter, finite, mono, resample, resampled
 from duomic.errors import DuomicError
 from duomic.storage import wav
 from duomic.storage.files import replacing, tag
@@ -104,7 +104,7 @@ def read(
     with Recording(path, channels=channels) as recording:
         rate = rate or recording.rate
         blocks = []
-        for block in (source := Meter(recording.blocks(rate))):
+        for block in (source := SampleCounter(recording.blocks(rate))):
             blocks.append(block)
             if max_seconds and source.length > max_seconds * rate + 1:
                 seconds = max(recording.seconds or 0, source.length / rate)

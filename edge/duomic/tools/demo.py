@@ -12,7 +12,7 @@ from duomic.outputs.mqtt.clips import WIDTH, Clip
 from duomic.storage import audio
 from duomic.storage.files import making_folder, require_replaceable
 from duomic.tools.progress import Report, unreported
-from duomic.tools.sandbox import staged
+from duomic.tools.sandbox import sandboxed_daemon
 
 COMMAND = "demo"
 MAX_SECONDS = 600
@@ -47,7 +47,9 @@ def save(source: Path, folder: Path, report: Report = unreported, *, force: bool
 def play(microphones: np.ndarray, report: Report = unreported) -> Demo:
     """Feed (n, 2) samples at 16 kHz to a daemon, as fast as it takes them."""
     padded = np.pad(microphones, ((0, 3 * RATE), (0, 0)))  # silence ends an utterance
-    with staged({"mqtt.audio": "continuous", "capture.block_ms": 1000 * _PERIOD_SAMPLES // RATE}) as daemon:
+    with sandboxed_daemon(
+        {"mqtt.audio": "continuous", "capture.block_ms": 1000 * _PERIOD_SAMPLES // RATE}
+    ) as daemon:
         fed = heard = 0  # samples
         while heard < len(padded) - RATE // 2:
             while fed + _PERIOD_SAMPLES <= min(len(padded), heard + _LEAD_SAMPLES):

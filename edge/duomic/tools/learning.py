@@ -1,6 +1,6 @@
 """Learning a background in the user's own room, and measuring whether that helps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +103,11 @@ def learn(name: str, x: np.ndarray, shipped: Library, seed: int = 0) -> Learnt:
 def _two_microphones(x: np.ndarray) -> bool:
     (cleaner := Cleaner()).process(x[: SHORTEST_S * RATE])
     return cleaner.microphones == "both"
+
+
+def does_harm(learnt: Learnt, speech: np.ndarray) -> bool:
+    """Only the spectrum is judged: the room memory would learn the place by itself."""
+    return learnt.mixture is not None and trial(replace(learnt, place=None), speech).gain < -HARM_DB
 
 
 def trial(learnt: Learnt, speech: np.ndarray) -> Trial:

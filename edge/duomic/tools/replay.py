@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from duomic import RATE
-from duomic.dsp.samples import Meter, resampled, skipping
+from duomic.dsp.samples import SampleCounter, resampled, skipping
 from duomic.pipeline import Heard, Pipeline
 from duomic.separation.layout import BLOCK
 
@@ -34,6 +34,6 @@ def replay(
                 results.append((heard.voice, heard.background))
             yield np.concatenate(results, axis=1).T
 
-    source = Meter(blocks)
+    source = SampleCounter(blocks)
     aligned = skipping(cleaned(resampled(source, rate, RATE, 2)), pipeline.delay)
     return source.as_long(resampled(aligned, RATE, rate, 2))

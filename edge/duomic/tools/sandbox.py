@@ -92,8 +92,8 @@ class Mosquitto:
 
 
 @dataclass
-class Stage:
-    daemon: "subprocess.Popen[bytes]"
+class SandboxedDaemon:
+    process: "subprocess.Popen[bytes]"
     block_ms: int
     started: float  # by time.monotonic
     messages: dict[str, list[MQTTMessage]]  # by the topic's last level
@@ -111,17 +111,17 @@ class Stage:
     def receive(self, seconds: float) -> None:
         """Wait up to `seconds` for a message."""
         newest = max((kept[-1].timestamp for kept in self.messages.values() if kept), default=self.started)
-        if self.daemon.poll() is not None or time.monotonic() > newest + SILENCE_S:
+        if self.process.poll() is not None or time.monotonic() > newest + SILENCE_S:
             raise DuomicError(f"the daemon stopped: {_last_line(self._log)}")
         self._subscriber.loop(seconds)
 
 
 @contextmanager
-def staged(
+def sandboxed_daemon(
     settings: dict[str, object],
     mosquitto: Mosquitto | None = None,
     topics: Sequence[str] = ("voice", "utterance"),
-) -> Iterator[Stage]:
+) -> Iterator[SandboxedDaemon]:
     """Start the daemon with these dotted `settings`, and hear its `topics`. No installed one is touched."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="duomic-")))
@@ -142,17 +142,17 @@ def staged(
         own = {"ALSA_CONFIG_PATH": str(folder / "asound.conf"), "RUNTIME_DIRECTORY": str(folder)}
         own["DUOMIC_MODELS"] = str(folder / "models")
         started = time.monotonic()
-        daemon = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-m", "duomic", "run", "--config", "duomic.toml"],
             cwd=folder,
             env=os.environ | own,
             stderr=stack.enter_context((folder / "log").open("w")),
         )
-        stack.callback(daemon.wait)
+        stack.callback(process.wait)
         stack.callback(os.close, pipe)  # which frees a daemon that waits for more
-        stack.callback(daemon.terminate)
-        stage = Stage(
-            daemon,
+        stack.callback(process.terminate)
+        daemon = SandboxedDaemon(
+            process,
             load(folder / "duomic.toml").capture.block_ms,
             started,
             messages,
@@ -161,8 +161,8 @@ def staged(
             folder / "log",
         )
         while not messages["availability"]:
-            stage.receive(0.05)
-        yield stage
+            daemon.receive(0.05)
+        yield daemon
 
 
 def _last_line(log: Path) -> str:

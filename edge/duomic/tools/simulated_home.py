@@ -14,7 +14,7 @@ from duomic import RATE
 from duomic.hardware.pcm import alsa
 from duomic.outputs.mqtt.broker import BrokerSettings
 from duomic.storage import audio
-from duomic.tools.sandbox import Mosquitto, Stage, staged
+from duomic.tools.sandbox import Mosquitto, SandboxedDaemon, sandboxed_daemon
 from duomic.training.rooms import Place, Room
 
 SOUNDS = Path(__file__).with_name("home")
@@ -82,22 +82,22 @@ def running() -> Iterator[Home]:
                 "commands.file": str(folder / "commands.toml"),
                 "commands.sounds": "off",
             }
-            stage = stack.enter_context(staged(settings, mosquitto, topics=()))
+            daemon = stack.enter_context(sandboxed_daemon(settings, mosquitto, topics=()))
             (
-                playing := threading.Thread(target=_play, args=(device, scene, stage, stopping), daemon=True)
+                playing := threading.Thread(target=_play, args=(device, scene, daemon, stopping), daemon=True)
             ).start()
             stack.callback(playing.join, 1)
             stack.callback(stopping.set)
         yield Home(BrokerSettings(host="127.0.0.1", port=mosquitto.port), scenes)
 
 
-def _play(device: str, scene: Scene, stage: Stage, stopping: threading.Event) -> None:
+def _play(device: str, scene: Scene, daemon: SandboxedDaemon, stopping: threading.Event) -> None:
     """In real time. After a stall, as when the computer has slept, it does not catch up."""
     rng, index, due = np.random.default_rng(0), 0, time.monotonic()
     while not stopping.wait(due - time.monotonic()):
-        stage.feed(scene.period(index, rng))
+        daemon.feed(scene.period(index, rng))
         if scene.has_tv and index == _TV_ALONE_S * RATE // _PERIOD_SAMPLES:
-            stage.publish(f"duomic/{device}/set/room", "tv")
+            daemon.publish(f"duomic/{device}/set/room", "tv")
         index, due = index + 1, max(due + _PERIOD_SAMPLES / RATE, time.monotonic() - 1)
 
 

@@ -61,8 +61,6 @@ def test_a_fricative_that_one_microphone_hears_louder_is_no_static(scene):
 
 def test_channels_that_change_places_are_put_back(scene):
     at = scene.turns[1][0] - 3 * RATE // 2
-    mix = np.r_[scene.mix[:at], scene.mix[at:, ::-1]]
-    assert (
-        best_score(cleaned(mix), scene, slice(1, None))
-        > best_score(cleaned(scene.mix), scene, slice(1, None)) - 2
-    )
+    output = cleaned(np.r_[scene.mix[:at], scene.mix[at:, ::-1]])
+    assert best_score(output, scene, slice(1, 2)) > 10
+    assert best_score(output, scene, slice(2, 3)) > best_score(cleaned(scene.mix), scene, slice(2, 3)) - 1

@@ -50,7 +50,7 @@ def test_more_talkers_and_microphones_beat_auxiva(count):
     images = scenes.images(dry, microphones=count, t60=0.2)
     x = images.sum(axis=0) + np.random.default_rng(0).normal(0, 1e-4, images.shape[1:]).astype(np.float32)
     frames = pyroomacoustics.bss.auxiva(
-        stft.spectra(next(stft.stretches([x], len(x)))).transpose(1, 2, 0), n_iter=20
+        stft.spectra(next(stft.segments([x], len(x)))).transpose(1, 2, 0), n_iter=20
     )
     rival = next(stft.overlap_add([frames.transpose(2, 0, 1)]))[stft.LEAD :][: len(x)]
     assert score(separate(x, RATE), images) > max(score(rival, images) + 2, {3: 12.5, 4: 8}[count])

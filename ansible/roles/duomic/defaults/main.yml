@@ -12,6 +12,7 @@ duomic_host_settings: {}
 duomic_files: []
 duomic_models: []
 
+duomic_typed_commands: false
 duomic_assistant: keep
 duomic_assistant_source: ""
 duomic_audio_user: ""

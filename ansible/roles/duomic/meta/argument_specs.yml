@@ -49,6 +49,10 @@ argument_specs:
         elements: path
         default: []
         description: Models of your own (.npz). Others on the device stay.
+      duomic_typed_commands:
+        type: bool
+        default: false
+        description: Also get the model for typed commands.
       duomic_assistant:
         type: str
         choices: [keep, install, adopt, none]

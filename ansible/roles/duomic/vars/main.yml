@@ -27,6 +27,7 @@ duomic_install_command: >-
      + ['--volatile-logs' if duomic_volatile_logs | bool else '--no-volatile-logs']
      + duomic_files | map('normpath') | map('basename') | map('regex_replace', '^', '--file=files/') | list
      + duomic_models | map('basename') | map('regex_replace', '^', '--model=files/') | list
+     + (['--typed-commands'] if duomic_typed_commands | bool else [])
      + duomic_assistant_arguments[duomic_assistant]
      + (['--audio-user=' ~ duomic_audio_user] if duomic_audio_user else []) }}
 duomic_check_flag: "{{ ['--check'] if ansible_check_mode else [] }}"

@@ -37,7 +37,7 @@ class _Stream:
     def __init__(self, word: str | Path, cleaner: Cleaner, cutoff: float | None) -> None:
         self.detector, self.cleaner = WakeDetector(word), cleaner
         self._cutoff = self.detector.threshold if cutoff is None else cutoff
-        self._since_voice = self._since_opening = _WORD
+        self._since_voice, self._since_opening = 0, _WORD  # sound from the first sample opens nothing
         self.settling = 0
 
     @property

@@ -36,7 +36,7 @@ def gather(sounds: Iterable[Iterable[np.ndarray]], seed: int = 0) -> Frames:
     rng, limit, seen = np.random.default_rng(seed), MAX_FRAMES // RUN_FRAMES, 0
     kept: list[np.ndarray] = []
     for sound in sounds:
-        for piece in stft.stretches(sound, RUN_FRAMES, padded=False):
+        for piece in stft.segments(sound, RUN_FRAMES, padded=False):
             if piece.var() * stft.SIZE < _SILENT:
                 continue
             seen += 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from duomic import RATE
 from duomic.dsp import stft
-from duomic.dsp.samples import RATES, Meter, finite, resampled, skipping
+from duomic.dsp.samples import RATES, SampleCounter, finite, resampled, skipping
 from duomic.errors import DuomicError
 from duomic.separation.mixtures.directory import Choice, Library, library
 from duomic.separation.whole_file import excerpts, lone_source, voice, voicing
@@ -216,12 +216,12 @@ class Separator:
     def apply(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The same stream again in, and (n, outputs) blocks out: aligned, as long, and at the same rate."""
         offset = self._excerpt.offset[:, None]  # numpy is slow along an axis as short as the channels
-        source = Meter(np.subtract(block.T, offset, order="C").T for block in blocks)
+        source = SampleCounter(np.subtract(block.T, offset, order="C").T for block in blocks)
         density = self._oversampling
         sound = resampled(source, self.rate, density * RATE, self.channels)
         if self._hum.found and self._excerpt.frames is not None:
             sound = self._with_hum_apart(sound)
-        pieces = stft.stretches(sound, excerpts.SEGMENT_FRAMES, density=density)
+        pieces = stft.segments(sound, excerpts.SEGMENT_FRAMES, density=density)
         sound = skipping(stft.overlap_add(map(self._sources, pieces), density=density), density * stft.LEAD)
         return source.as_long(resampled(sound, density * RATE, self.rate, self.outputs))
 

@@ -71,7 +71,7 @@ def _segments(blocks: Iterable[np.ndarray], limit: int, density: int) -> list[np
     even: dict[int, np.ndarray] = {}
     loudest: list[tuple[float, int, np.ndarray]] = []
     step = 1
-    for number, piece in enumerate(stft.stretches(blocks, SEGMENT_FRAMES, padded=False, density=density)):
+    for number, piece in enumerate(stft.segments(blocks, SEGMENT_FRAMES, padded=False, density=density)):
         piece = np.array(piece, order="F")
         if number % step == 0:
             even[number] = piece
