@@ -110,3 +110,21 @@ def test_a_users_model_loads_and_a_bad_one_is_named(tmp_path):
     (tmp_path / "mine.json").write_text("[]")
     with pytest.raises(DuomicError, match="not the manifest"):
         WakeDetector(weights)
+
+
+def test_the_tv_is_removed_right_after_the_word_and_the_floor_ends_with_the_request():
+    mix, _ = stage(14, (WORD, 8), (TV, 0))
+    cleaner = Cleaner()
+    voice, wakes, _ = run(mix[: 19 * RATE // 2], cleaner)
+    assert len(wakes) == 1 and cleaner.floor_given
+    later = mix[len(voice) + cleaner.delay :]
+    assert lowered(cleaner.process(later), later, 1, 4.5) > 15  # one word alone would not have settled it
+    assert not cleaner.floor_given
+
+
+def test_a_word_with_no_voice_counts_only_without_a_background():
+    sound = stage(4, (WORD, 2))[0][:, 0]
+    for background in (False, True):
+        stream = WakeListener("alexa", Cleaner())._main  # its cleaner hears nothing
+        heard = max(stream.detect(block, background=background) for block in np.split(sound, 50))
+        assert (heard > 0.9) != background

@@ -182,3 +182,19 @@ def test_learn_teaches_a_tvs_place_under_its_name(duomic):
     duomic("clean", "later.wav", "out.wav", "--room", "room.npz")
     assert lowered(audio.read_mono(Path("out.wav")), mix, 2, 10) > 15
     assert Cleaner(room="room.npz").places == ["lounge"]
+
+
+def test_a_reverberant_room_is_known_in_warmer_air_and_its_signature_follows():
+    sound = scenes.images([np.r_[TV, FOURTH]] * 2, t60=0.5)[0]
+    warmer, cleaner = audio.resample(sound[len(TV) :], RATE * 1.006, RATE), Cleaner()
+    cleaner.add_place(Place("tv", before := spatial_signature.of_sound(sound[: len(TV)]), speaks=True))
+    cleaner.process(warmer[: 2 * RATE])
+    assert cleaner.sounding == "tv"
+    cleaner.process(warmer[2 * RATE :])
+    now, after = spatial_signature.of_sound(warmer), cleaner.room.places[0].signature
+    assert np.abs(after - now).mean() < 0.95 * np.abs(before - now).mean()
+
+
+def test_a_listeners_word_does_not_erase_the_talker():
+    mix, (talker, _) = evening(14, (TV[: 14 * RATE], 0), (COMMAND[: 3 * RATE // 2], 5))
+    assert kept(cleaned(mix)[9 * RATE :], talker[9 * RATE :]) > 0.9

@@ -1,0 +1,42 @@
+"""The verdict on an overlap, from each interval's statistics."""
+
+import numpy as np
+import pytest
+
+from duomic.separation.live.candidates import Interval
+from duomic.separation.live.turn_taking import TurnTaking, Verdict
+
+
+def interval(gain, overlap_s, *, competing, voice):
+    return Interval(np.zeros(0), [], 0.0, 1.0, gain, overlap_s, competing, voice)
+
+
+ALONE = interval(1, 0, competing=False, voice=True)
+OVERLAP = interval(0.5, 0.5, competing=True, voice=True)
+REMOVED = interval(0.001, 0, competing=True, voice=False)
+
+
+def after(*intervals):
+    """The memory is 1 while one talker is alone, and 2 afterwards."""
+    memory = np.ones(1)
+    turns, verdicts = TurnTaking([memory]), []
+    for each in intervals:
+        memory[0] = 1 if each is ALONE else 2
+        verdicts.append(turns.update(each))
+    return turns, memory, verdicts
+
+
+@pytest.mark.parametrize(("earlier_talker", "intervals"), [(False, 1), (True, 3)])
+def test_a_talker_removed_after_a_brief_overlap_is_released(earlier_talker, intervals):
+    turns, memory, _ = after(*[ALONE] * 4, *[OVERLAP] * 3, *[REMOVED] * (intervals - 1))
+    assert not turns.release(earlier_talker=earlier_talker)
+    turns.update(REMOVED)
+    assert turns.release(earlier_talker=earlier_talker)
+    assert memory[0] == 1
+
+
+def test_a_talker_who_goes_on_through_the_pauses_of_a_request_stays_removed():
+    turns, memory, verdicts = after(*[ALONE] * 4, OVERLAP, OVERLAP, REMOVED, OVERLAP, OVERLAP, *[REMOVED] * 4)
+    assert verdicts.count(Verdict.GOES_ON) == 1
+    assert not turns.release(earlier_talker=True)
+    assert memory[0] == 2
