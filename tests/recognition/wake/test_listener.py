@@ -128,3 +128,13 @@ def test_a_word_with_no_voice_counts_only_without_a_background():
         stream = WakeListener("alexa", Cleaner())._main  # its cleaner hears nothing
         heard = max(stream.detect(block, background=background) for block in np.split(sound, 50))
         assert (heard > 0.9) != background
+
+
+def test_a_request_after_a_conversation_does_not_make_the_last_talker_background():
+    gap = np.zeros(17 * RATE // 2, np.float32)
+    mix, (talker, _) = stage(22, (np.r_[TV[: 6 * RATE], gap, TV[6 * RATE : 13 * RATE]], 0), (REQUEST, 7.5))
+    cleaner = Cleaner()
+    voice, wakes, _ = run(mix, cleaner)
+    later = slice(15 * RATE, 21 * RATE)
+    assert len(wakes) == 1 and cleaner.places == []
+    assert scenes.si_sdr(voice[later], talker[later, 0]) > 15

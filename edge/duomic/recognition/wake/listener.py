@@ -6,6 +6,7 @@ someone else, and the first cleaner takes over the second's state: its filter ha
 the word's own frames.
 """
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +20,13 @@ from duomic.separation.live.cleaner import Cleaner
 REFRACTORY = 2 * RATE
 _WORD = 3 * RATE // 2  # the longest wake word, with the detector's lag
 _PAUSE = RATE // 4  # without a voice, after which a word opens an utterance
+_GAIN_MEMORY = RATE // 2
 _SETTLING = RATE  # after a gap in its input, for which a detector still answers for the sound before
 
 # Removing a background distorts the word, so the cutoff is lowered for one that opens an utterance over a
 # background. On 2.2 h of running speech, "alexa" fired 0 times at its own 0.9, and 6 times at 0.5.
 _DISTORTED_CUTOFF_SHARE = 0.55
+_MIN_KEPT_SHARE = 0.03  # of the removed power: with less, the word is a residue of the removed talker's own
 
 
 class Wake(NamedTuple):
@@ -66,6 +69,7 @@ class WakeListener:
         self._main, self._second = (_Stream(word, each, threshold) for each in (cleaner, cleaner.twin()))
         self.word, self.phrase = self._main.detector.name, self._main.detector.phrase
         self._refractory, self._following = 0, False
+        self._twin_powers = np.zeros(2)  # recent, of what the second cleaner keeps and removes
 
     def process(self, microphones: np.ndarray, linear: np.ndarray, *, near_end: bool = True) -> Wake | None:
         """microphones: (n, 2), which the cleaner has just been given. linear: (n,), its output.
@@ -76,10 +80,13 @@ class WakeListener:
         person = not self._following or self._second.heard_voice or cleaner.talker_in_background
         main = self._main.detect(linear, background=cleaner.removing, person=person)
         if self._following:
-            second = self._second.detect(twin.outputs(microphones).linear, background=True)
+            voice, removed, twin_linear = twin.outputs(microphones)
+            self._twin_powers *= math.exp(-len(voice) / _GAIN_MEMORY)
+            self._twin_powers += voice @ voice, removed @ removed
+            second = self._second.detect(twin_linear, background=True, person=twin.removing)
         else:
             second, self._second.settling = 0.0, _SETTLING
-        if second and near_end:
+        if second and near_end and self._said_by_another():
             cleaner.adopt(twin)
         self._following = twin.follow(cleaner, resume=self._following)
         self._refractory = max(self._refractory - len(linear), 0)
@@ -88,3 +95,10 @@ class WakeListener:
         self._refractory = REFRACTORY
         cleaner.give_floor()
         return Wake(self.word, max(main, second))
+
+    def _said_by_another(self) -> bool:
+        """Whether the word came over the ongoing sound, rather than from its talker or after it."""
+        kept, removed = self._twin_powers
+        if not self._second.cleaner.removing or kept < _MIN_KEPT_SHARE * removed:
+            return False
+        return bool(kept < removed or not self._main.cleaner.ongoing_dominates)

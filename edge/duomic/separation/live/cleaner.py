@@ -221,6 +221,11 @@ class Cleaner:
         return bool(self._state["floor_hops"])
 
     @property
+    def ongoing_dominates(self) -> bool:
+        """Whether the last half second came mostly from the place that a twin takes for background."""
+        return bool((ongoing := self._tracker.ongoing) and not ongoing.unheard_s)
+
+    @property
     def removing(self) -> bool:
         """Whether a background is being removed, or a known one is sounding."""
         return bool(self._state["linear_bypass"] < 0.5 or self._tracker.sounding)

@@ -137,6 +137,9 @@ class PlaceTracker:
                 if self._gave_way[tv] == _PERSON_TURNS:
                     self.room.remove(tv)
                     self._reload()
+        stopped = self._candidates[_REMOVED].unheard_s and not (listening or interval.voice)
+        if self._assuming and stopped and not self._turns.confirmed:  # it did not outlast the request
+            self._set(_REMOVED, Candidate())
         if not (place or listening or self._assuming or state["tv_hint_hops"]):
             self._turns.release(earlier_talker=interval.contrast[_PASSED] > 0)
 
