@@ -1,4 +1,4 @@
-"""The figures in docs/commands.md.
+"""The figures in docs/figures.md#commands.
 
     python benchmarks/commands.py CORPUS [--parts words,rooms,...] [--scenes FOLDER...]
 

@@ -1,4 +1,4 @@
-"""The figures for typed commands in docs/commands.md.
+"""The figures for typed commands in docs/figures.md#commands.
 
     python benchmarks/typed_commands.py CORPUS [--parts synthetic,opposites,cost,orders,evenings]
 

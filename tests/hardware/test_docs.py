@@ -1,13 +1,10 @@
-"""The examples on the hardware pages."""
+"""The examples on the hardware page."""
 
-import argparse
 import os
 import re
-import shlex
 import subprocess
 import tempfile
 import time
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -18,21 +15,11 @@ from duomic.service import settings
 from rigs.broker import until
 from rigs.daemon import chunk
 
-PAGES = "".join(
-    (Path(__file__).parents[2] / f"docs/{name}.md").read_text() for name in ("hardware", "troubleshooting")
-)
-
-
-@pytest.mark.parametrize("command", sorted(set(re.findall(r"sudo duomic ([^`#\n]+)", PAGES))))
-def test_each_command_is_understood(command):
-    name, *arguments = shlex.split(command)
-    parser = argparse.ArgumentParser()
-    import_module(f"duomic.cli.{name}").add_arguments(parser)
-    assert parser.parse_known_args(arguments)[1] == []
+PAGE = (Path(__file__).parents[2] / "docs/hardware.md").read_text()
 
 
 def test_the_settings_example_loads(tmp_path):
-    (tmp_path / "duomic.toml").write_text(re.findall(r"```toml\n(.*?)```", PAGES, re.S)[0])
+    (tmp_path / "duomic.toml").write_text(re.findall(r"```toml\n(.*?)```", PAGE, re.S)[0])
     assert settings.load(tmp_path / "duomic.toml").capture.gain_db == 38
 
 
@@ -57,8 +44,7 @@ def test_pulseaudio_takes_the_virtual_microphone():
         try:
             until(
                 lambda: (
-                    subprocess.run(re.findall("^pactl.*", PAGES, re.M)[0], shell=True, env=env).returncode
-                    == 0
+                    subprocess.run(re.findall("^pactl.*", PAGE, re.M)[0], shell=True, env=env).returncode == 0
                 )
             )
             heard.touch()

@@ -170,11 +170,10 @@ def test_the_examples_in_the_manual(tmp_path, monkeypatch, cli, typed_model):
         for speed in range(140, 165, 5):
             audio.write(Path(f"{folder}/{speed}.wav"), sentence(text, speed), RATE)
     shell = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-    lines = [line for line in shell.splitlines() if "--talk" not in line]  # those need the corpus
+    lines = shell.splitlines()
     assert len(lines) >= 6
-    script, folder = lines.pop().split()
-    subprocess.run([Path(__file__).parents[2] / script, folder], check=True)
-    assert {each.name for each in Path(folder).iterdir()} == {*model.load("home").lexicon, "unknown"}
+    subprocess.run([Path(__file__).parents[2] / "models/say-words.sh", "said"], check=True)
+    assert {each.name for each in Path("said").iterdir()} == {*model.load("home").lexicon, "unknown"}
     for line in lines:
         status, out, errors = cli(*shlex.split(line, comments=True)[1:])
         assert status == 0, errors

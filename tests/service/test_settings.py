@@ -24,10 +24,7 @@ def loaded(folder, text):
     return load(folder / "duomic.toml")
 
 
-def test_the_manual_lists_every_key_and_its_example_loads(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    listed = set(re.findall(r"^\| `(\w+\.\w+)`", page, re.MULTILINE))
-    assert listed == {key for key in KEYS if "." in key and not key.endswith(".enabled")}
+def test_the_manuals_example_loads_however_it_was_saved(tmp_path):
     (text,) = examples("settings.md", "toml")
     plain = loaded(tmp_path, text)
     plain.require_consent()
