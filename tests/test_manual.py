@@ -18,6 +18,7 @@ from duomic.cli import COMMANDS, main
 from duomic.recognition.commands import load_commands
 from duomic.service import schema, settings
 from duomic.storage import audio
+from rigs import moonshine
 
 ROOT = Path(__file__).parents[1]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -110,10 +111,11 @@ def test_the_settings_reference_has_every_key_and_its_default(tmp_path):
 @pytest.mark.parametrize(
     "page", [page for page in MANUAL if "```toml" in page.read_text()], ids=lambda p: p.name
 )
-def test_example_files_load_as_the_daemon_loads_them(page, tmp_path):
+def test_example_files_load_as_the_daemon_loads_them(page, tmp_path, model_directory):
     for text in blocks(page.read_text(), "toml"):
         (path := tmp_path / "example.toml").write_text(text)
         if "[intents]" in text:
+            moonshine.install(model_directory)
             load_commands(path)
         else:
             settings.load(path).require_consent()
