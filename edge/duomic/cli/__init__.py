@@ -47,7 +47,9 @@ def main(argv: list[str] | None = None) -> int:
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     try:
         for name, summary in COMMANDS.items():
-            subparser = subparsers.add_parser(name, help=summary, description=summary.capitalize() + ".")
+            subparser = subparsers.add_parser(
+                name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
+            )
             if argv[:1] == [name]:  # only the chosen command is imported
                 module = import_module(f"duomic.cli.{name}")
                 module.add_arguments(subparser)

@@ -1,7 +1,6 @@
 """`duomic doctor`: check the board, the microphones, the broker and the CPU load."""
 
 import argparse
-from contextlib import nullcontext
 
 from duomic.cli.record import add_source_arguments, settings_from
 from duomic.cli.terminal import Progress
@@ -22,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     from duomic.tools.doctor import examine
 
     settings = settings_from(args)
-    with nullcontext() if args.health else Progress("listening"):  # the installer quotes the last line
+    with Progress("listening"):
         findings = examine(settings, health_only=args.health, source=args.source, wait_s=args.wait)
     for finding in findings:
         print(f"{finding.verdict:4}  {finding.topic:11}  {finding.text}")

@@ -8,7 +8,7 @@ import soxr
 RATES = (8000, 192000)  # Hz, least and most
 LOUDEST = 2.0**31  # beyond any recording, even one whose floats hold raw integers
 DEAD_MICROPHONE_DB = -30.0  # relative to the loudest channel: working microphones on one board differ less
-DEAD = 10 ** (DEAD_MICROPHONE_DB / 10)  # the same, as a power ratio
+DEAD_POWER_RATIO = 10 ** (DEAD_MICROPHONE_DB / 10)
 
 
 def finite(x: np.ndarray) -> np.ndarray:
@@ -19,7 +19,7 @@ def finite(x: np.ndarray) -> np.ndarray:
 
 def first_live(power: np.ndarray) -> int:
     """The first channel that is not dead, given each one's power."""
-    return int(np.argmax(power >= DEAD * power.max()))
+    return int(np.argmax(power >= DEAD_POWER_RATIO * power.max()))
 
 
 def mono(x: np.ndarray) -> np.ndarray:

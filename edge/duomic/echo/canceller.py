@@ -1,4 +1,8 @@
-"""Acoustic echo cancellation on both microphones: aligns the far end, and runs and supervises the filter."""
+"""Acoustic echo cancellation on both microphones: aligns the far end, and runs and supervises the filter.
+
+Only sound made from the playback is subtracted, so a talker's level and phase in each channel, which
+separation depends on, are unchanged.
+"""
 
 import math
 from collections.abc import Mapping

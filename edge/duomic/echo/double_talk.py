@@ -13,7 +13,7 @@ from duomic.kernels.jit import f32, kernel
 
 EDGES = np.array([4, 9, 14, 20, 27, 35, 44, 54, 66, 80, 96, 114, 135, 160, 190, 225])  # bins: 125 Hz to 7 kHz
 BANDS = len(EDGES) - 1
-MARGIN = 6.0  # a band holds near-end sound at this many times the power that is explained
+NEAR_END_RATIO = 6.0  # a band holds near-end sound at this many times the power that is explained
 LEAK, BURST = (1e-4, 0.03), (0.01, 0.3)  # shares of the echo's power: the least and most that is learnt
 SENSITIVE_BURST = 0.4  # the part of a burst, over the least, that the sensitive test allows for
 ECHO_DECAY = 0.7  # of the echo's power in a block: a reverberation time of 0.6 s
@@ -77,15 +77,15 @@ def compare_bands(
             burst[band] * echo,
         )
         explained = residual + noise
-        limits[band] = f32(MARGIN) * (explained + distortion)
-        sensitive += error > f32(MARGIN) * (
+        limits[band] = f32(NEAR_END_RATIO) * (explained + distortion)
+        sensitive += error > f32(NEAR_END_RATIO) * (
             explained + f32(SENSITIVE_BURST) * (distortion - f32(BURST[0]) * echo)
         )
         strict += error > limits[band]
         audible |= residual + distortion > noise
         if echo * f32(LEAK[1]) > floor[band]:
             # Quantile trackers: a quarter of the blocks exceed the leak, and one in twenty the burst.
-            factor = 0.97 if error < explained else 1.09 if error < f32(MARGIN) * explained else 1.02
+            factor = 0.97 if error < explained else 1.09 if error < f32(NEAR_END_RATIO) * explained else 1.02
             leak[band] = min(max(leak[band] * factor, LEAK[0]), LEAK[1])
             if not near_end:
                 factor = (0.992 if error < explained + distortion else 1.15) ** pace[band]

@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from numba.core import caching, serialize
+from numba.core import caching, config, serialize
 from numba.core.runtime import rtsys
 
 _IMPORT = re.compile(r"^import ([\w.]+)", re.MULTILINE)
@@ -43,7 +43,17 @@ def _fingerprint(path: Path, module: str) -> int:
     return zlib.crc32(b"".join(file.read_bytes() for file in sorted(files)))
 
 
+class _Relocatable(caching.UserProvidedCacheLocator):
+    """Names a folder in NUMBA_CACHE_DIR after the module, so that it serves the same source at any path."""
+
+    def __init__(self, function: Any, file: str) -> None:
+        super().__init__(function, file)
+        self._cache_path = str(Path(config.CACHE_DIR, function.__module__))
+
+
 class _Checksummed(caching.CompileResultCacheImpl):
+    _locator_classes = (_Relocatable, caching.InTreeCacheLocator, caching.UserWideCacheLocator)
+
     def reduce(self, result: Any) -> tuple[int, bytes]:
         packed = serialize.dumps(super().reduce(result))
         return zlib.crc32(packed), packed

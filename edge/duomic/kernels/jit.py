@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numba
 import numpy as np
 
 from duomic.kernels.cache import cached
+from duomic.kernels.compiler import Callee, Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,17 +20,9 @@ _OPTIONS = {"fastmath": _FAST, "error_model": "numpy", "nogil": True, "no_cfunc_
 
 def kernel(function: Function) -> Function:
     """Compile on first use and cache on disk."""
-    return cached(numba.njit(**_OPTIONS)(function))
+    return cached(Kernel(function, **_OPTIONS))
 
 
 def inlined(function: Function) -> Function:
-    """A scalar helper that becomes part of its caller's loop, so that the loop still vectorises."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-
-
-def ir_inlined(function: Function) -> Function:
-    """A step that calls other kernels, compiled as part of its caller's source.
-
-    numba compiles a kernel's callees over again with it, so each further level would cost seconds.
-    """
-    return numba.njit(inline="always", **_OPTIONS)(function)
+    """A helper that becomes part of its caller's loop, so that the loop vectorises. It cannot make arrays."""
+    return Callee(function, forceinline=True, _nrt=False, **_OPTIONS)

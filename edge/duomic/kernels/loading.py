@@ -1,7 +1,7 @@
 """Loading compiled kernels quickly, and then releasing the memory that loading took.
 
-This file and `cache.py` hold every use of numba's, llvmlite's and rocket-fft's internals. Each use is
-measured on loading the cleaner (0.35 s, 76 MB resident), and `tests/kernels/` fails if one stops working.
+Each use of numba's, llvmlite's and rocket-fft's internals here is measured on loading the cleaner (0.35 s,
+76 MB resident), and `tests/kernels/` fails if one stops working.
 """
 
 import ctypes

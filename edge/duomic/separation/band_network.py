@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from duomic.kernels.jit import f32, inlined, ir_inlined, kernel
+from duomic.kernels.jit import f32, inlined, kernel
 from duomic.kernels.simd import LANES, dense, log, panels, record, row_product, sigmoid, store, tanh
 from duomic.separation.layout import (
     BAND_EDGES,
@@ -141,32 +141,32 @@ def _add(total: np.ndarray, term: np.ndarray, term_floor: f32, total_floor: f32)
         a[i] = max(a[i] + max(b[i], term_floor), total_floor)
 
 
-@ir_inlined  # as a kernel, its versions for two network shapes could get one symbol in numba's cache
+@kernel
 def infer(net: Network) -> None:
     """From `features` to `outputs` and `scalars`, advancing the state by one frame."""
-    a, b, full, band = net.scratch[0], net.scratch[1], net.full[:], net.band[:]
+    a, b, full, band = net.scratch[0], net.scratch[1], net.full, net.band
     x, zero, no_floor = net.encoded[1:-1], f32(0), f32(-1e30)
     bands, pairs = len(x), len(x) // 2
 
-    dense(net.features[:], net.encode_layer[:], x)
-    _add(x, net.place[:], no_floor, zero)
-    _add(x, _layer(net.encoded[:], net.blend_layer[:], bands, a), zero, no_floor)
+    dense(net.features, net.encode_layer, x)
+    _add(x, net.place, no_floor, zero)
+    _add(x, _layer(net.encoded, net.blend_layer, bands, a), zero, no_floor)
 
-    squeezed = _layer(x.reshape(pairs, 2 * x.shape[1]), net.squeeze_layer[:], pairs, a)
-    summary = _int8_layer(squeezed.reshape(1, pairs * SQUEEZE), net.gather_layer[:], net.gather_affine[:], b)
+    squeezed = _layer(x.reshape(pairs, 2 * x.shape[1]), net.squeeze_layer, pairs, a)
+    summary = _int8_layer(squeezed.reshape(1, pairs * SQUEEZE), net.gather_layer, net.gather_affine, b)
     for i in range(summary.shape[1]):
         summary[0, i] = max(summary[0, i], zero)
-    from_input = _int8_layer(summary, net.full_input_layer[:], net.full_input_affine[:], a)
-    _gru_update(from_input, _int8_layer(full, net.full_state_layer[:], net.full_state_affine[:], b), full)
-    dense(full, net.scalars_layer[:], net.scalars[:])
+    from_input = _int8_layer(summary, net.full_input_layer, net.full_input_affine, a)
+    _gru_update(from_input, _int8_layer(full, net.full_state_layer, net.full_state_affine, b), full)
+    dense(full, net.scalars_layer, net.scalars)
 
-    scattered = _int8_layer(full, net.scatter_layer[:], net.scatter_affine[:], a).reshape(pairs, SQUEEZE)
-    _add(x, _layer(scattered, net.spread_layer[:], pairs, b), no_floor, no_floor)
-    common = _layer(full, net.broadcast_layer[:], len(full), a)
+    scattered = _int8_layer(full, net.scatter_layer, net.scatter_affine, a).reshape(pairs, SQUEEZE)
+    _add(x, _layer(scattered, net.spread_layer, pairs, b), no_floor, no_floor)
+    common = _layer(full, net.broadcast_layer, len(full), a)
     for row in range(bands):
         for i in range(x.shape[1]):
             x[row, i] += common[0, i]
-    from_input = _layer(x, net.band_input_layer[:], bands, a)
-    _gru_update(from_input, _layer(band, net.band_state_layer[:], bands, b), band)
-    _add(x, _layer(band, net.decode_layer[:], bands, a), no_floor, zero)
-    dense(x, net.head_layer[:], net.outputs[:])
+    from_input = _layer(x, net.band_input_layer, bands, a)
+    _gru_update(from_input, _layer(band, net.band_state_layer, bands, b), band)
+    _add(x, _layer(band, net.decode_layer, bands, a), no_floor, zero)
+    dense(x, net.head_layer, net.outputs)

@@ -16,13 +16,13 @@ def warm() -> None:
 
     Each stage has a process of its own, as the compiler never gives memory back and a Zero 2 W has little.
     """
-    for stage in (_cleaner, _echo, _spotter):
+    for stage in (_cleaner, _echo, _spotter, _typed):
         process = multiprocessing.get_context("fork").Process(target=stage)
         process.start()
         process.join()
         if process.exitcode:
             cause = "was killed: is memory short?" if process.exitcode < 0 else "failed"
-            raise DuomicError(f"compiling the {stage.__name__[1:]} {cause}")
+            raise DuomicError(f"compiling the {stage.__name__[1:]} kernels {cause}")
 
 
 def _cleaner() -> None:
@@ -51,11 +51,20 @@ def _echo() -> None:
 
 
 def _spotter() -> None:
-    from duomic.recognition.commands import load_commands
-    from duomic.recognition.spotter import Spotter
+    _recognise(_COMMANDS)
+
+
+def _typed() -> None:
     from duomic.recognition.typed import weights
 
+    if weights.path().exists():
+        _recognise(_TYPED_COMMANDS)
+
+
+def _recognise(commands: str) -> None:
+    from duomic.recognition.commands import load_commands
+    from duomic.recognition.spotter import Spotter
+
     with tempfile.TemporaryDirectory() as folder:
-        for text in [_COMMANDS, _TYPED_COMMANDS] if weights.path().exists() else [_COMMANDS]:
-            (path := Path(folder, "commands.toml")).write_text(text)
-            Spotter(load_commands(path))
+        (path := Path(folder, "commands.toml")).write_text(commands)
+        Spotter(load_commands(path))

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from duomic import RATE
-from duomic.dsp.samples import DEAD
+from duomic.dsp.samples import DEAD_POWER_RATIO
 from duomic.errors import DuomicError
 from duomic.pipeline import Heard, Pipeline
 from duomic.recognition.wake.listener import WakeListener
@@ -122,7 +122,7 @@ def _microphones(recording: audio.Recording) -> list[int]:
     covariances = [np.cov(block.T) for block in islice(sounding, _SURVEY_BLOCKS)]
     covariance = np.mean(covariances or [np.eye(recording.channels)], axis=0)
     power = covariance.diagonal()
-    first, *others = np.flatnonzero(power >= min(DEAD * power.max(), _AUDIBLE_POWER)).tolist()
+    first, *others = np.flatnonzero(power >= min(DEAD_POWER_RATIO * power.max(), _AUDIBLE_POWER)).tolist()
     distinct = [
         other for other in others if covariance[first, other] ** 2 < 0.999999 * power[first] * power[other]
     ]

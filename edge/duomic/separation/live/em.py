@@ -5,7 +5,7 @@ Loops run cell by cell, as a cell's 16 bins share their band's network outputs.
 
 import numpy as np
 
-from duomic.kernels.jit import f32, inlined, ir_inlined, kernel
+from duomic.kernels.jit import f32, inlined, kernel
 from duomic.kernels.simd import LANES, log, sigmoid
 from duomic.separation.band_network import Network, infer, ratio
 from duomic.separation.closed_form import closed_form, unit_trace
@@ -219,10 +219,10 @@ def accumulate(s: State, outputs: np.ndarray) -> None:
                 s.softness[k] = softness
 
 
-@ir_inlined
+@kernel
 def em_step(s: State, source_model: Network) -> None:
     """From `s.spectra` to a new `s.projector`."""
     observe(s, source_model.features[1:-1])
     infer(source_model)
-    accumulate(s, source_model.outputs[:])
-    closed_form(s.background[:], s.voice_with_prior[:], s.softness[:], s.projector[:])
+    accumulate(s, source_model.outputs)
+    closed_form(s.background, s.voice_with_prior, s.softness, s.projector)

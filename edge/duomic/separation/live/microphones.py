@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from duomic.dsp.samples import DEAD
+from duomic.dsp.samples import DEAD_POWER_RATIO
 from duomic.kernels.jit import f32, inlined, kernel
 from duomic.kernels.simd import exp, log
 from duomic.separation.layout import BINS, FRAME, TINY
@@ -59,7 +59,7 @@ def _choose(s: State) -> int:
     first, second, difference = mean[POWER.first], mean[POWER.second], mean[POWER.difference]
     in_use = s.microphones != FIRST and s.microphones != SECOND
     if _coherent(first, second, difference):
-        floor = f32(DEAD if in_use else 2 * DEAD)
+        floor = f32(DEAD_POWER_RATIO if in_use else 2 * DEAD_POWER_RATIO)
     else:
         floor = f32(_WEAK if in_use else _RECOVERED)
     if min(first, second) < floor * max(first, second):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from duomic.kernels.jit import f32, inlined, ir_inlined, kernel
+from duomic.kernels.jit import f32, inlined, kernel
 from duomic.kernels.simd import log, sigmoid
 from duomic.separation.band_network import BAND_OF_CELL, Network, infer, pool, ratio
 from duomic.separation.layout import BANDS, CELLS, LOG_SCALE, TINY
@@ -37,7 +37,7 @@ def _observe(s: State, source_outputs: np.ndarray, inputs: np.ndarray) -> None:
         rows[ROW.source_ratio, k] = ratio(voice, background)
         rows[ROW.log_voice, k] = f32(LOG_SCALE) * log(voice + f32(TINY))
         rows[ROW.log_first, k] = log(first + f32(TINY))
-    pool(rows[:], means[:])
+    pool(rows, means)
     mean_level = f32(0)
     for band in range(BANDS):
         mean_level += s.band_power[0, band] / f32(BANDS)
@@ -132,9 +132,9 @@ def _mask(s: State, outputs: np.ndarray, scalars: np.ndarray) -> None:
     s.masked[0, SHORT_BINS] = complex(bypass, f32(0)) * s.short_spectra[0, SHORT_BINS]
 
 
-@ir_inlined
+@kernel
 def post_filter(s: State, source_model: Network, net: Network) -> None:
     """From `s.short_spectra` to `s.masked`."""
-    _observe(s, source_model.outputs[:], net.features[1:-1])
+    _observe(s, source_model.outputs, net.features[1:-1])
     infer(net)
-    _mask(s, net.outputs[:], net.scalars[0])
+    _mask(s, net.outputs, net.scalars[0])

@@ -3,7 +3,7 @@
 import numpy as np
 from rocket_fft import c2c, c2r, r2c
 
-from duomic.kernels.jit import f32, inlined, ir_inlined, kernel
+from duomic.kernels.jit import f32, inlined, kernel
 from duomic.separation.band_network import Network, pool
 from duomic.separation.layout import BINS, FRAME, TINY
 from duomic.separation.live.background_prior import BackgroundPrior, apply_prior
@@ -55,7 +55,7 @@ def _synthesise_linear(s: State) -> None:
         s.linear_overlap[i] = s.shorts[2, HOP + i]
 
 
-@ir_inlined
+@kernel
 def _clean(s: State, source_model: Network, post: Network, prior: BackgroundPrior) -> None:
     """From the history to the next hop of `cleaned`."""
     analyse(s)
@@ -66,7 +66,7 @@ def _clean(s: State, source_model: Network, post: Network, prior: BackgroundPrio
         r2c(s.shorts[:], s.short_spectra[:], _AXIS_1, True, f32(1), 1)
         for k in range(SHORT_BINS):
             s.hop_bins[0, k], s.hop_bins[1, k] = power(s.short_spectra[0, k]), power(s.short_spectra[2, k])
-        pool(s.hop_bins[:], s.hop_power[:])
+        pool(s.hop_bins, s.hop_power)
         if len(prior.precision):
             apply_prior(s, prior)
         em_step(s, source_model)
@@ -100,16 +100,20 @@ def _clear(values: np.ndarray) -> None:
             values[row, i] = 0
 
 
-@ir_inlined
+@kernel
 def _restart(s: State, source_model: Network, post: Network) -> None:
     """The microphones have changed, so every correlation is void."""
-    for values in (s.voice[:], s.background[:], s.cascade[0], s.cascade[1], s.cascade[2]):
-        _clear(values)
-    for values in (source_model.full[:], source_model.band[:], post.full[:], post.band[:]):
-        _clear(values)
+    _clear(s.voice)
+    _clear(s.background)
+    for stage in range(len(s.cascade)):
+        _clear(s.cascade[stage])
+    _clear(source_model.full)
+    _clear(source_model.band)
+    _clear(post.full)
+    _clear(post.band)
 
 
-@ir_inlined
+@kernel
 def _hop(s: State, source_model: Network, post: Network, prior: BackgroundPrior) -> None:
     """From `incoming` to `outgoing`."""
     nonzero = 0

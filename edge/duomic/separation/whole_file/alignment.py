@@ -12,7 +12,7 @@ import scipy.fft
 from duomic.dsp import stft
 
 WIDTH = 32  # bins that are swapped together
-MARGIN = 0.1  # of summed cosines: a swap that gains less is not made
+MIN_SWAP_GAIN = 0.1  # of summed cosines: a swap that gains less is not made
 TRUSTED = 0.25  # mean cosine below which no single delay describes the sources
 _STEPS = 4  # delays tried for each sample
 
@@ -41,7 +41,7 @@ def align(mixing: np.ndarray, sources: int) -> np.ndarray:
         match = np.add.reduceat(agreement, starts, axis=2) / (widths * (count - 1))
         before = order.copy()
         for i, j in combinations(range(sources), 2):
-            swap = match[i, j] + match[j, i] - match[i, i] - match[j, j] > MARGIN
+            swap = match[i, j] + match[j, i] - match[i, i] - match[j, j] > MIN_SWAP_GAIN
             match[:, [i, j]] = np.where(swap, match[:, [j, i]], match[:, [i, j]])
             order[[i, j]] = np.where(np.repeat(swap, widths), order[[j, i]], order[[i, j]])
         if np.array_equal(order, before):

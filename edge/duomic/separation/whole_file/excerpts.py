@@ -8,7 +8,7 @@ import numpy as np
 
 from duomic import RATE
 from duomic.dsp import stft
-from duomic.dsp.samples import DEAD
+from duomic.dsp.samples import DEAD_POWER_RATIO
 from duomic.errors import DuomicError
 
 MIN_SECONDS = 1
@@ -92,7 +92,7 @@ def _independent_channels(covariance: np.ndarray) -> list[int]:
     power, residual, channels = covariance.diagonal(), covariance.copy(), []
     for channel, variance in enumerate(power):
         if (
-            variance > max(DEAD * power.max(), 1e-20)
+            variance > max(DEAD_POWER_RATIO * power.max(), 1e-20)
             and residual[channel, channel] > _MIN_RESIDUAL * variance
         ):
             channels.append(channel)

@@ -1,6 +1,8 @@
 """The unmixing matrix G of a whole recording, and its M-steps (Attias, section 4.2).
 
 L microphones, M frames, K bins. Bins are the last axis of every array, so that loops over them vectorise.
+The correlations are diagonally loaded by (L / M)^2, and a bin whose outputs sum to over twice the input's
+power is orthogonalised, so that short recordings from many microphones stay on the scale of the input.
 """
 
 from itertools import combinations
