@@ -1,6 +1,7 @@
 """The list of devices, as retained messages tell it, and the page's recovery."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -95,6 +96,24 @@ def test_history_lists_wakes_intents_and_misses_as_text(broker, server, visit):
     expect(page.get_by_role("listitem")).to_contain_text(["Speak up", MARKUP, "“okay nabu” · 99% sure"])
     page.get_by_text("Misses", exact=True).click()
     expect(page.get_by_role("listitem")).to_have_count(1)
+
+
+def test_history_lists_each_entry_once_when_the_stored_ones_come_late(broker, server, visit):
+    announce(sender := broker.subscribe("nothing"), "hall")
+    page, held = visit(server), []
+    expect(page.get_by_text("1 of 1 healthy")).to_be_visible()
+    page.route("**/api/history?*", lambda route: held.append(route))
+    page.get_by_role("link", name="History").click()
+    expect(page.get_by_text("Loading")).to_be_visible()
+    sender.publish("duomic/hall/wake", json.dumps({"word": "first"}))
+    expect(page.get_by_role("listitem")).to_have_count(1)
+    until(lambda: page.evaluate("0") or held)  # Playwright runs the handler only inside its own calls
+    stored = held[0].fetch()
+    sender.publish("duomic/hall/wake", json.dumps({"word": "second"}))
+    expect(page.get_by_role("listitem")).to_have_count(2)
+    held[0].fulfill(response=stored)
+    expect(page.get_by_text("Loading")).to_be_hidden()
+    expect(page.get_by_role("listitem")).to_have_text([re.compile("second"), re.compile("first")])
 
 
 def test_history_is_bounded_and_speech_never_displaces_an_intent(monkeypatch):

@@ -10,22 +10,32 @@ const MAX_ROWS = 300;
 export function history(signal, id) {
   const query = id ? { device: id } : {};
   const [list, said] = [h("ul.entries"), outcome()];
-  const row = (entry) => entryRow(entry, said, { named: !id });
+  const rows = new Map(); // by the entry's id, which rises with time
+
+  // The stored entries and the feed's come in either order, and may overlap.
+  function add(entry) {
+    if (rows.has(entry.id) || (id && entry.device !== id)) return;
+    const older = Math.max(...[...rows.keys()].filter((other) => other < entry.id));
+    rows.set(entry.id, list.insertBefore(entryRow(entry, said, { named: !id }), rows.get(older) ?? null));
+    if (rows.size > MAX_ROWS) remove(Math.min(...rows.keys()));
+  }
+  function remove(entry) {
+    rows.get(entry).remove();
+    rows.delete(entry);
+  }
+  const removeAll = () => [...rows.keys()].forEach(remove);
   const load = () =>
     attempt(said, async () => {
+      removeAll();
       fill(said, loading("Loading"));
-      fill(list, (await get("history", query)).map(row));
+      (await get("history", query)).forEach(add);
       fill(said);
     });
   const clear = button("button.small", "Clear", said, async () => {
     await send("DELETE", "history", { query });
-    fill(list);
+    removeAll();
   });
-  on("entry", signal, (entry) => {
-    if (id && entry.device !== id) return;
-    list.prepend(row(entry));
-    list.children[MAX_ROWS]?.remove();
-  });
+  on("entry", signal, add);
   on("reconnect", signal, load);
   load();
 
