@@ -48,6 +48,11 @@ class _Stream:
         """In the last second."""
         return self._since_voice < RATE
 
+    @property
+    def opened(self) -> bool:
+        """Whether a word that ends now would have followed a pause."""
+        return self._since_opening < _WORD
+
     def detect(self, linear: np.ndarray, *, background: bool, person: bool = True) -> float:
         """The word's probability if it has just been said, else 0. person: the voice is not in doubt."""
         opening = self.cleaner.voice_present and self._since_voice >= _PAUSE
@@ -57,7 +62,7 @@ class _Stream:
         probability, cutoff = self.detector.process(linear), self._cutoff
         if self.settling or (background and not self.heard_voice):
             return 0.0  # the detector hardly depends on level, and would hear what is left of a TV
-        if background and person and self._since_opening < _WORD:
+        if background and person and self.opened:
             cutoff *= _DISTORTED_CUTOFF_SHARE
         return probability if probability > cutoff else 0.0
 
@@ -69,6 +74,7 @@ class WakeListener:
         self._main, self._second = (_Stream(word, each, threshold) for each in (cleaner, cleaner.twin()))
         self.word, self.phrase = self._main.detector.name, self._main.detector.phrase
         self._refractory, self._following = 0, False
+        self._clear = 0  # samples for which the word is one that the first cleaner heard in a pause
         self._twin_powers = np.zeros(2)  # recent, of what the second cleaner keeps and removes
 
     def process(self, microphones: np.ndarray, linear: np.ndarray, *, near_end: bool = True) -> Wake | None:
@@ -86,7 +92,8 @@ class WakeListener:
             second = self._second.detect(twin_linear, background=True, person=twin.removing)
         else:
             second, self._second.settling = 0.0, _SETTLING
-        if second and near_end and self._said_by_another():
+        self._clear = _WORD if main and self._main.opened else max(self._clear - len(linear), 0)
+        if second and near_end and not self._clear and self._said_by_another():
             cleaner.adopt(twin)
         self._following = twin.follow(cleaner, resume=self._following)
         self._refractory = max(self._refractory - len(linear), 0)

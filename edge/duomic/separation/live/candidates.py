@@ -58,6 +58,11 @@ class Candidate:
     power: float = 0.0
     unheard_s: float = 0.0
     other_s: float = 0.0  # of other sound since it was last heard
+    talked_over: bool = False
+
+    @property
+    def speaks(self) -> bool:
+        return self.speech_s > self.seconds / 3
 
     def follow(self, interval: Interval, contrast: float) -> "Candidate":
         """Itself, with the interval added if that is from the same place; or a new one that replaces it."""
@@ -69,7 +74,7 @@ class Candidate:
         self.seconds += INTERVAL_S
         self.speech_s += INTERVAL_S * interval.competing
         rate = INTERVAL_S / min(self.seconds, _MEMORY_S)
-        self.signature += rate * (interval.signature - self.signature)
+        self.signature = self.signature + rate * (interval.signature - self.signature)
         self.power += rate * (interval.power - self.power)
         self.unheard_s = self.other_s = 0
         return self

@@ -24,6 +24,7 @@ from duomic.separation.live.place_tracker import PlaceTracker
 from duomic.separation.live.room import Place, Room
 from duomic.separation.live.spatial_signature import fill_template
 from duomic.separation.live.stream import stream
+from duomic.separation.live.turn_taking import copy_arrays
 
 # Wake-word detectors measure a voice against the steady floor before it, and do worse out of dead silence.
 COMFORT_SHARE = 8e-4  # of the removed power: -31 dB
@@ -54,6 +55,7 @@ class Cleaner:
     """
 
     delay = DELAY
+    _followed: np.ndarray | None = None  # the signature that a twin takes for background
 
     def __init__(
         self,
@@ -133,6 +135,7 @@ class Cleaner:
         twin = copy.copy(self)
         twin._source_model, twin._post = clone(self._source_model), clone(self._post)
         twin._state, twin._post_filter = new_state(), True
+        twin._tracker = PlaceTracker(twin._state, twin._memory(), Room())
         return twin
 
     def follow(self, leader: "Cleaner", *, resume: bool) -> bool:
@@ -144,16 +147,17 @@ class Cleaner:
             return False
         if not resume:
             self._state[...] = leader._state
-            self._take_memory(leader)
+            copy_arrays(leader._memory(), self._memory())
             self._state["tracking"] = self._state["dry_share"] = self._state["tv_hint_hops"] = 0
             self._state["post_filter"] = self._state["place_recalled"] = 1
-        if not resume or leader._state["interval_blocks"] == 0:
+        if not resume or ongoing.signature is not self._followed:
+            self._followed = ongoing.signature
             fill_template(ongoing.signature, 0.0, self._state["place"])
         return True
 
     def adopt(self, twin: "Cleaner") -> None:
         """Carry on from the state of a twin that has been following."""
-        self._take_memory(twin)
+        copy_arrays(twin._memory(), self._memory())
         self._tracker.assume_ongoing_is_background()
 
     def _memory(self) -> list[np.ndarray]:
@@ -162,10 +166,6 @@ class Cleaner:
             net[name] for net in (self._source_model, self._post) for name in ("full", "band", "outputs")
         ]
         return [*networks, *(self._state[name] for name in ("voice", "background", "projector"))]
-
-    def _take_memory(self, other: "Cleaner") -> None:
-        for ours, theirs in zip(self._memory(), other._memory(), strict=True):
-            ours[...] = theirs
 
     def remember_tv(self) -> bool:
         """The sound that is going on is a TV: learn its place. False unless one has lasted about 3 s."""

@@ -4,9 +4,8 @@ Two candidates follow sounds whose place is not known: the one being removed, wh
 if it goes on, and the one being passed as a voice, which a wake word or the user may show to be a TV.
 """
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from duomic.separation.live.candidates import INTERVAL_S, Candidate, Interval
 from duomic.separation.live.room import MAX_PLACES, Place, Room
 from duomic.separation.live.spatial_signature import fill_template, normalised
 from duomic.separation.live.turn_taking import REGARDLESS_S, TurnTaking, Verdict
+from duomic.separation.mixtures.classifier import QUIET_POWER
 
 _PASSED, _REMOVED, _FIRST_PLACE = range(3)  # slots of the state's templates
 _BLUR = 0.004  # of each frequency, in a scored template: the speed of sound changes this much in 2.4 K
@@ -23,15 +23,24 @@ _BLUR = 0.004  # of each frequency, in a scored template: the speed of sound cha
 _MATCH = 0.04  # the sound comes from that place
 _CLEAR_MATCH = 0.08  # enough to adapt its signature, or to tell that the channels have been swapped
 
-_QUIET_POWER = 2.5e-7  # -66 dBFS: the microphones' own noise has no place
-_LEARN_SPEECH_S = 6.0  # of removed speech that went on regardless, after which its place is known
-_LEARN_ANY_S = 15.0  # the same for any removed sound
+_LEARN_S = 6.0  # of removed sound that went on regardless of a voice, after which its place is known
+_LEARN_ALONE_S = 15.0  # the same for sound that nobody has talked over
 _ONGOING_S = 3.0  # after which passed sound may be a TV
+_PROOF_S = 2.0  # of speech from an assumed background, or of its absence, while there is no voice
 _PATIENCE_S = {_PASSED: 16.0, _REMOVED: 30.0}  # unheard, after which a candidate is dropped
 _PERSON_TURNS = 4  # a place that gives way to a voice this often in a row holds a person, and is forgotten
 _SOUNDING_S = 2.0
-_RECALL_S = 600.0  # unheard, after which a place is no longer given to the source model
+_RECALL_S = 600.0  # unheard, after which only a TV is still given to the source model
 _ADAPTATION_S = 60.0
+
+
+@dataclass
+class _Track:
+    """What has been observed of a known place since the start."""
+
+    unheard_s: float = np.inf
+    speech_s: float = 0.0
+    gave_way: int = 0  # times in a row
 
 
 class PlaceTracker:
@@ -42,17 +51,15 @@ class PlaceTracker:
         self.room = replace(room, places=[replace(place) for place in room.places])
         self._candidates = {_PASSED: Candidate(), _REMOVED: Candidate()}
         self._turns = TurnTaking(memory)
-        self._slots: list[Place] = []  # the places, in the order of their templates
-        self._unheard_s: dict[Place, float] = {}
-        self._speech_s: dict[Place, float] = {}
-        self._gave_way: Counter[Place] = Counter()  # times in a row
+        self._tracks: dict[Place, _Track] = {}  # in the order of their templates
         self._assuming = False  # that the removed candidate is background, before it is known to be
+        self._absent_s = 0.0  # with neither a voice nor speech from that candidate
+        self._recalled: np.ndarray | None = None  # the signature that the source model has been given
         self._reload()
 
     @property
     def sounding(self) -> Place | None:
-        heard = [place for place in reversed(self.room.places) if self._unheard_s[place] < _SOUNDING_S]
-        return max(heard, key=lambda place: place.speaks, default=None)
+        return max(self._heard_within(_SOUNDING_S), key=lambda place: place.speaks, default=None)
 
     @property
     def ongoing(self) -> Candidate | None:
@@ -76,7 +83,7 @@ class PlaceTracker:
         if passed := self.ongoing:
             self._set(_REMOVED, replace(passed, seconds=_ONGOING_S, speech_s=_ONGOING_S, unheard_s=0))
             self._set(_PASSED, Candidate())
-            self._assuming = True
+            self._assuming, self._absent_s = True, 0.0
             self._recall()
 
     def remember_tv(self) -> bool:
@@ -98,71 +105,91 @@ class PlaceTracker:
         self._set(_REMOVED, Candidate())
         self._reload()
 
+    def _heard_within(self, seconds: float) -> list[Place]:
+        """The last heard first."""
+        return [place for place in reversed(self.room.places) if self._tracks[place].unheard_s < seconds]
+
+    def _slot(self, place: Place) -> int:
+        return _FIRST_PLACE + list(self._tracks).index(place)
+
     def _age(self, interval: Interval) -> None:
-        for place in self._slots:
-            self._unheard_s[place] += INTERVAL_S
+        for track in self._tracks.values():
+            track.unheard_s += INTERVAL_S
         for slot, candidate in self._candidates.items():
             candidate.unheard_s += INTERVAL_S
             if candidate.seconds and candidate.unheard_s > _PATIENCE_S[slot]:
                 self._set(slot, Candidate())
 
     def _observe(self, interval: Interval) -> None:
-        contrasts = zip(interval.contrast[_FIRST_PLACE:], self._slots, strict=False)
+        contrasts = zip(interval.contrast[_FIRST_PLACE:], self._tracks, strict=False)
         matches = {place: contrast for contrast, place in contrasts if contrast > _MATCH}
         for place in matches:
-            self._unheard_s[place] = 0
+            self._tracks[place].unheard_s = 0
         if best := max(matches, key=matches.__getitem__, default=None):
-            self._state["mirrored_slot"] = _FIRST_PLACE + self._slots.index(best)
+            self._state["mirrored_slot"] = self._slot(best)
             self.room.places.sort(key=lambda place: place is best)
             if matches[best] > _CLEAR_MATCH and interval.background_only:
                 self._adapt(best, interval)
-        elif interval.background_only and interval.power > _QUIET_POWER:
+        elif interval.background_only and interval.power > QUIET_POWER:  # their own noise has no place
             self._follow_removed(interval)
-        if interval.voice and not interval.competing and not (best and best.speaks):
+        if best and best.speaks:  # what is passed while a known TV talks is a person
+            self._set(_PASSED, Candidate())
+        elif interval.voice and not interval.competing:
             self._set(_PASSED, self._candidates[_PASSED].follow(interval, interval.contrast[_PASSED]))
 
     def _check_turns(self, interval: Interval) -> None:
-        verdict, state, place = self._turns.update(interval), self._state, self.sounding
+        verdict, state = self._turns.update(interval), self._state
         listening = state["listening_hint_hops"] or state["floor_hops"]
-        tv = self._heard_tv()
+        tv = next((place for place in self._heard_within(2 * REGARDLESS_S) if place.speaks), None)
         if verdict is Verdict.GOES_ON:
             if tv:
-                self._gave_way[tv] = 0
+                self._tracks[tv].gave_way = 0
             elif not (listening or self._assuming) and self._candidates[_PASSED].unheard_s < 2 * REGARDLESS_S:
                 self.assume_ongoing_is_background()
         elif verdict is Verdict.GAVE_WAY and not listening:
-            self._set(_REMOVED, Candidate())
-            if tv and not tv.named:
-                self._gave_way[tv] += 1
-                if self._gave_way[tv] == _PERSON_TURNS:
-                    self.room.remove(tv)
-                    self._reload()
-        stopped = self._candidates[_REMOVED].unheard_s and not (listening or interval.voice)
-        if self._assuming and stopped and not self._turns.confirmed:  # it did not outlast the request
-            self._set(_REMOVED, Candidate())
-        if not (place or listening or self._assuming or state["tv_hint_hops"]):
+            self._give_way(tv)
+        if self._assuming and not (listening or interval.voice):
+            self._check_assumption(interval)
+        if not (self.sounding or listening or self._assuming or state["tv_hint_hops"]):
             self._turns.release(earlier_talker=interval.contrast[_PASSED] > 0)
 
-    def _heard_tv(self) -> Place | None:
-        """The place that speaks, if it was heard just before the present turn."""
-        heard = (p for p in reversed(self.room.places) if p.speaks and self._unheard_s[p] < 2 * REGARDLESS_S)
-        return next(heard, None)
+    def _give_way(self, tv: Place | None) -> None:
+        """The voice has had no competing talker for a while. Music and noise may still be under it."""
+        if (removed := self._candidates[_REMOVED]).speaks:
+            self._set(_REMOVED, Candidate())
+        else:
+            removed.talked_over = True
+        if tv and not tv.named:
+            self._tracks[tv].gave_way += 1
+            if self._tracks[tv].gave_way == _PERSON_TURNS:
+                self.room.remove(tv)
+                self._reload()
+
+    def _check_assumption(self, interval: Interval) -> None:
+        """A TV talks on when the voice has stopped. Overlap is no proof: the assumption itself causes it."""
+        assumed = self._candidates[_REMOVED]
+        self._absent_s += INTERVAL_S * bool(assumed.unheard_s or not interval.competing)
+        proven = assumed.speech_s >= _ONGOING_S + _PROOF_S
+        if not proven and self._absent_s > _PROOF_S * self._turns.confirmed:
+            self._set(_REMOVED, Candidate())
+            self._turns.confirmed = False
 
     def _follow_removed(self, interval: Interval) -> None:
-        self._set(
-            _REMOVED, removed := self._candidates[_REMOVED].follow(interval, interval.contrast[_REMOVED])
-        )
-        is_tv = self._turns.confirmed or self._state["tv_hint_hops"]
-        if (is_tv and removed.speech_s >= _LEARN_SPEECH_S) or removed.seconds >= _LEARN_ANY_S:
-            self._learn(removed, speaks=removed.speech_s > removed.seconds / 3)
+        removed = self._candidates[_REMOVED].follow(interval, interval.contrast[_REMOVED])
+        self._set(_REMOVED, removed)
+        if removed.speaks:
+            regardless_s = removed.speech_s * bool(self._turns.confirmed or self._state["tv_hint_hops"])
+        else:
+            regardless_s = removed.seconds * removed.talked_over
+        if regardless_s >= _LEARN_S or removed.seconds >= _LEARN_ALONE_S:
+            self._learn(removed, speaks=removed.speaks)
 
     def _adapt(self, place: Place, interval: Interval) -> None:
         rate = INTERVAL_S / _ADAPTATION_S * 2 / INTERVAL_BLOCKS  # a frame's mean weight is about a half
         place.signature = normalised(place.signature + rate * interval.signature)
-        slot = _FIRST_PLACE + self._slots.index(place)
-        fill_template(place.signature, _BLUR, self._state["templates"][slot])
-        self._speech_s[place] += INTERVAL_S * interval.competing
-        if self._speech_s[place] >= _LEARN_SPEECH_S and not place.speaks:
+        fill_template(place.signature, _BLUR, self._state["templates"][self._slot(place)])
+        self._tracks[place].speech_s += INTERVAL_S * interval.competing
+        if self._tracks[place].speech_s >= _LEARN_S and not place.speaks:
             self._mark_as_speaking(place)
 
     def _set(self, slot: int, candidate: Candidate) -> None:
@@ -178,7 +205,7 @@ class PlaceTracker:
     def _learn(self, candidate: Candidate, *, speaks: bool, named: bool = False) -> None:
         name = self.room.free_name("tv" if speaks else "background")
         place = Place(name, normalised(candidate.signature), speaks, named)
-        self._unheard_s[place] = 0
+        self._tracks[place] = _Track(unheard_s=0)
         for slot in self._candidates:
             self._set(slot, Candidate())
         self.add(place)
@@ -191,26 +218,20 @@ class PlaceTracker:
 
     def _reload(self) -> None:
         """Take up a change to `room.places`."""
-        self._slots = list(self.room.places)
-        self._unheard_s = {place: self._unheard_s.get(place, np.inf) for place in self._slots}
-        self._speech_s = {place: self._speech_s.get(place, 0.0) for place in self._slots}
-        self._state["slot_used"][_FIRST_PLACE:] = np.arange(MAX_PLACES) < len(self._slots)
-        for slot, place in enumerate(self._slots, _FIRST_PLACE):
+        self._tracks = {place: self._tracks.get(place, _Track()) for place in self.room.places}
+        self._state["slot_used"][_FIRST_PLACE:] = np.arange(MAX_PLACES) < len(self._tracks)
+        for slot, place in enumerate(self._tracks, _FIRST_PLACE):
             fill_template(place.signature, _BLUR, self._state["templates"][slot])
-        self._state["tv_known"] = any(place.speaks for place in self._slots)
+        self._state["tv_known"] = any(place.speaks for place in self._tracks)
         self._recall()
 
     def _recall(self) -> None:
-        """Give the source model one place: one that speaks before one that does not, then the last heard."""
-        hinted = bool(self._state["tv_hint_hops"])
-        recent = [
-            place
-            for place in reversed(self.room.places)
-            if self._unheard_s[place] < _RECALL_S or (hinted and place.speaks)
-        ]
-        speaking = [p for p in recent if p.speaks and (hinted or self._unheard_s[p] < _PATIENCE_S[_REMOVED])]
-        place = next(iter(speaking or recent), None)
-        source = self._candidates[_REMOVED] if self._assuming else place
-        if source:
+        """Give the source model one place: a TV that is on, else the last heard, else a TV that is off."""
+        hinted, lately = self._state["tv_hint_hops"], self._heard_within(_PATIENCE_S[_REMOVED])
+        tvs = [place for place in reversed(self.room.places) if place.speaks]
+        places = [tv for tv in tvs if hinted or tv in lately] + self._heard_within(_RECALL_S) + tvs
+        source = self._candidates[_REMOVED] if self._assuming else next(iter(places), None)
+        if source and source.signature is not self._recalled:
+            self._recalled = source.signature
             fill_template(source.signature, 0.0, self._state["place"])
         self._state["place_recalled"] = source is not None

@@ -43,7 +43,7 @@ class TurnTaking:
         elif interval.voice and not interval.competing:
             self._voice_alone_s += INTERVAL_S
             if not interval.overlap_s:
-                _copy(self._memory, self._snapshot)
+                copy_arrays(self._memory, self._snapshot)
                 self._snapshot_age_s = 0
         elif self._removed_alone_s >= _ALONE_S:
             self._overlap_s = self._voice_alone_s = 0
@@ -65,11 +65,11 @@ class TurnTaking:
         patience_s = _ALONE_S if earlier_talker else INTERVAL_S
         if self.confirmed or self._removed_alone_s < patience_s or self._snapshot_age_s > _SNAPSHOT_AGE_S:
             return False
-        _copy(self._snapshot, self._memory)
+        copy_arrays(self._snapshot, self._memory)
         self._removed_alone_s = 0
         return True
 
 
-def _copy(sources: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:
+def copy_arrays(sources: Sequence[np.ndarray], targets: Sequence[np.ndarray]) -> None:
     for source, target in zip(sources, targets, strict=True):
         target[...] = source
