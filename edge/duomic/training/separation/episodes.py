@@ -31,6 +31,8 @@ def ambience(scene: Timeline, start: float, end: float, kind: str, level: float)
     """Music or noise, from one place or two."""
     make, length = getattr(scene.sounds, kind), scene.samples(start, end)
     dry = make(scene.rng, length) * level
+    if kind == "music" and scene.chance(0.2):  # rap: only its place tells that it is no person
+        dry = 0.6 * (dry + scene.sounds.talk(scene.rng, length) * level * gain(scene.rng.uniform(-4, 8)))
     image = scene.image(dry, scene.room.place(scene.rng), movement=0.5 * scene.chance(0.04))
     if scene.chance(0.2):
         other = make(scene.rng, length) * level * gain(scene.rng.uniform(-15, 0))
@@ -52,7 +54,7 @@ def television(scene: Timeline, start: float, end: float, place: Place, voice_un
         bed = scene.sounds.music(scene.rng, length) * level * gain(scene.rng.uniform(-22, -6))
         scene.add(scene.image(bed, twin), start, bed, BACKGROUND)
         if voice_until > start:
-            scene.loss_weight[hops(start, min(voice_until, end))] = 0.2
+            scene.loss_weight[hops(start, min(voice_until, end))] = 0
 
 
 def over_television(scene: Timeline, start: float, end: float) -> None:
@@ -75,6 +77,13 @@ def over_television(scene: Timeline, start: float, end: float) -> None:
     else:
         for span in scene.turns(first, end):
             scene.say(*span)
+
+
+def switched_on(scene: Timeline, start: float, end: float) -> None:
+    """One request in a quiet room, and a few seconds later a TV or music."""
+    scene.say(start, stop := start + scene.rng.uniform(2, 6))
+    if (on := stop + scene.rng.uniform(1.5, 6)) < end - 5:
+        pick(scene.rng, [over_television, over_ambience], p=[0.8, 0.2])(scene, on, end)
 
 
 def over_ambience(scene: Timeline, start: float, end: float) -> None:

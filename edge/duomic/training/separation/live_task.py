@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from duomic import RATE
 from duomic.separation.layout import BINS, BLOCK
 from duomic.separation.live.features import BYPASS, COMPETING_TALKER, LINEAR_BYPASS, PRESENCE, VOICE_ACTIVE
 from duomic.separation.live.framing import HOP
@@ -17,9 +18,27 @@ from duomic.training.separation.spatial import power
 from duomic.training.sounds import Sounds
 
 SEGMENT_BLOCKS = 160  # that one gradient step spans: 10 s
-SEGMENTS = 6  # in a scene
+SEGMENTS = 12  # in a scene: two minutes
 LOSS_HOPS = 20  # over which an error is taken in decibels
 _GROUPS = [0, 8, 16, 26, 40, 64, 100, 160, 257]  # bins of the loss's 512-point spectrum
+_MEL_BANDS, _MEL_FLOOR = 40, 0.01  # the floor is a share of the voice's mean power in the band
+
+
+def _mel_filters() -> Tensor:
+    """(257, _MEL_BANDS) triangles from 100 Hz up."""
+    mel = np.log1p(np.fft.rfftfreq(HOP, 1 / RATE) / 700)
+    edges, width = np.linspace(np.log1p(100 / 700), mel[-1], _MEL_BANDS + 2, retstep=True)
+    return torch.tensor(1 - abs(mel[:, None] - edges[1:-1]) / width, dtype=torch.float32).clamp(min=0)
+
+
+_MEL_FILTERS = _mel_filters()
+
+
+def log_mel_error(output: Tensor, voice: Tensor, weight: Tensor) -> Tensor:
+    """The mean error in a recogniser's features, in decibels. Spectra: (B, frames, 257, 2)."""
+    got, wanted = (power(x) @ _MEL_FILTERS.to(x.device) for x in (output, voice))
+    floor = _MEL_FLOOR * wanted.mean(1, keepdim=True) + 1e-4
+    return (weight[..., None] * 10 * torch.log10((got + floor) / (wanted + floor)).abs()).mean()
 
 
 def distortion(outputs: Tensor, voice: Tensor, mix: Tensor, loss_weight: Tensor) -> Tensor:
@@ -58,12 +77,13 @@ class LiveTask:
     steps = 2 * batches * SEGMENTS  # each scene is used with its microphones both ways round
 
     def __init__(self) -> None:
-        self.model, self.distortion = LiveModel(), distortion
+        self.model, self.distortion, self.log_mel_error = LiveModel(), distortion, log_mel_error
 
     def fuse(self) -> None:
         for name in self.model.FUSED:
             setattr(self.model, name, torch.compile(getattr(self.model, name), dynamic=False))
         self.distortion = torch.compile(distortion, dynamic=False)
+        self.log_mel_error = torch.compile(log_mel_error, dynamic=False)
 
     @staticmethod
     def example(sounds: Sounds, rng: np.random.Generator) -> tuple:
@@ -105,15 +125,16 @@ class LiveTask:
             truth = torch.stack([voice[rows, span].float(), mix[rows, 0, span]], 1)
             counted = loss_weight[rows, hops]
             wanted, mixed = self._spectra(truth[..., HISTORY - HOP : -HOP]).split(1, 1)
-            final, linear = self.distortion(
-                self._spectra(outputs.sound), wanted, mixed, counted.repeat_interleave(2, 1)
-            )
+            got = self._spectra(outputs.sound)
+            final, linear = self.distortion(got, wanted, mixed, counted.repeat_interleave(2, 1))
+            speaking = (counted * labels[rows, hops, VOICE_ACTIVE]).repeat_interleave(2, 1)
             entropy, targets = functional.binary_cross_entropy_with_logits, labels[rows, hops].transpose(0, 1)
             clear, sure = self._clear(truth, targets[..., COMPETING_TALKER])
             bypass = outputs.gates[..., BYPASS : LINEAR_BYPASS + 1]
             yield {
                 "final": final,
                 "linear": linear,
+                "mel": self.log_mel_error(got[:, 0], wanted[:, 0], speaking),
                 "presence": entropy(outputs.gates[..., PRESENCE], targets[..., VOICE_ACTIVE], counted.T),
                 "labels": 3 * entropy(outputs.labels, targets[::2], counted.T[::2, :, None]),
                 "bypass": entropy(bypass, clear[..., None].expand_as(bypass), (sure * counted.T)[..., None]),

@@ -15,9 +15,10 @@ from duomic.training.sounds import Sounds, gain, rms
 
 # How often each episode occurs: with no recalled place, with one, and with a single microphone.
 _EPISODES = {
-    episodes.over_television: (0.3, 0.06, 0),
-    episodes.over_ambience: (0.17, 0.1, 0.55),
-    episodes.interrupted: (0.13, 0.03, 0),
+    episodes.over_television: (0.24, 0.06, 0),
+    episodes.switched_on: (0.12, 0, 0),
+    episodes.over_ambience: (0.13, 0.1, 0.55),
+    episodes.interrupted: (0.11, 0.03, 0),
     episodes.monologue: (0.1, 0.15, 0.3),
     episodes.conversation: (0.13, 0.22, 0.05),
     episodes.conversation_over_ambience: (0.03, 0.02, 0.1),
@@ -42,16 +43,13 @@ class Scene(NamedTuple):
 def simulate(sounds: Sounds, rng: np.random.Generator, length: int) -> Scene:
     """One scene of `length` samples, a multiple of the hop."""
     scene = Timeline(sounds, rng, length)
-    mode = pick(rng, [0, 1, 2], p=[0.56, 0.39, 0.05])
+    mode = pick(rng, [0, 1, 2], p=[0.6, 0.36, 0.04])
     signature = np.array([[1], [1], [0], [0]], np.float32).repeat(BINS, axis=1)
     start = 0.0 if scene.chance(0.7) else rng.uniform(0, 4)
     if mode == 1:
         signature, start = episodes.remembered_sound(scene)
-    elif mode == 0 and scene.chance(0.2):  # one request in a quiet room comes first
-        scene.say(start, stop := start + rng.uniform(2, 6))
-        start = stop + rng.uniform(1.5, 5)
     while start < scene.seconds - 5:
-        end = scene.seconds if scene.chance(0.35) else min(start + rng.uniform(10, 35), scene.seconds)
+        end = min(start + rng.uniform(*pick(rng, [(10, 35), (35, 90)], p=[0.8, 0.2])), scene.seconds)
         episode = pick(rng, list(_EPISODES), p=[odds[mode] for odds in _EPISODES.values()])
         if (
             scene.room.hall and start == 0 and scene.chance(0.7)
@@ -60,14 +58,16 @@ def simulate(sounds: Sounds, rng: np.random.Generator, length: int) -> Scene:
             scene.loss_weight[hops(start, end)] *= 3
         episode(scene, start, end)
         scene.hints[hops(end + 1, np.inf), TV_HINT] = 0
-        start = end + rng.uniform(4, 8)
-        if episode is episodes.over_television and end < scene.seconds - 8 and scene.chance(0.4):
+        talking = episode in (episodes.over_television, episodes.switched_on)
+        if talking and end < scene.seconds - 8 and scene.chance(0.4):
             scene.loudspeaker = scene.room.place(rng)  # it jumps to another place, and is a new sound there
             scene.loss_weight[hops(end, end + 3.2)] = 0.2
             scene.hints[hops(end, np.inf), TV_HINT] = 0
-            episodes.over_television(scene, end, scene.seconds)
-            break
-    if scene.chance(0.3):  # a fan or a tap behind everything else
+            start, end = end, min(end + rng.uniform(10, 25), scene.seconds)
+            episodes.over_television(scene, start, end)
+            scene.hints[hops(end + 1, np.inf), TV_HINT] = 0
+        start = end + rng.uniform(4, 8)
+    if scene.chance(0.35):  # a fan or a tap behind everything else
         level = gain(rng.uniform(-30, 0) if scene.chance(0.5) else rng.uniform(-11, 3))
         episodes.ambience(scene, 0, scene.seconds, "noise", level)
     return _recorded(scene, template(signature), one_microphone=mode == 2)

@@ -1,5 +1,6 @@
 """Training a separator's network on simulated scenes: repeatable from a seed, and resumable."""
 
+import ctypes
 import os
 import pickle
 import time
@@ -18,8 +19,9 @@ from duomic.storage.files import replacing
 from duomic.training.loop import optimise
 from duomic.training.sounds import Sounds
 
-LEARNING_RATE, FINE_TUNING_RATE = 3e-3, 1e-3  # for a batch of 48
+LEARNING_RATE, FINE_TUNING_RATE = 3e-3, 6e-4  # for a batch of 48
 MIN_STEPS_TO_COMPILE = 500  # compiling takes a minute
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # of glibc's mallopt
 
 
 class Task(Protocol):
@@ -43,6 +45,13 @@ class _Examples:
 
     def __getitem__(self, index: int) -> tuple:
         return self.make(self.sounds, np.random.default_rng([self.seed, index]))
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise every large tensor is mapped afresh, and page faults take a fifth of each step."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def _optimisers(model: Any, rate: float) -> list[Any]:
@@ -107,6 +116,7 @@ def train(
     if steps - done >= MIN_STEPS_TO_COMPILE:
         task.fuse()
     torch.set_flush_denormal(True)
+    _keep_freed_memory()
 
     numbers = range(done // task.steps, -(-steps // task.steps))
     rounds = _rounds(_Examples(task.example, Sounds(corpus), seed), numbers, batch * task.batches, device)
