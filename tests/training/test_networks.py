@@ -38,7 +38,8 @@ def test_the_numba_cleaner_matches_the_trained_one(recalled, seconds):
         outputs = model.replay(sound, hints, places, model.rollout(sound, hints, places), Carry())[0].sound
     for trained, post_filter in zip(outputs[0, :, 512:].numpy(), (True, False), strict=True):
         cleaner = Cleaner(post_filter=post_filter)
-        cleaner._state["comfort_share"] = cleaner._state["tracking"] = 0  # both act outside the networks
+        for outside_the_networks in ("comfort_share", "tracking", "dereverberating"):
+            cleaner._state[outside_the_networks] = 0
         cleaner._state["place"], cleaner._state["place_recalled"] = place, recalled
         ours = cleaned(mix, cleaner)
         for start in range(0, seconds * RATE, 10 * RATE):

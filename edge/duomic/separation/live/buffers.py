@@ -18,6 +18,8 @@ BOTH, FIRST, SECOND, IDENTICAL, NONE = range(5)  # which microphones are in use
 SLOTS = 8  # templates that each block is scored against
 INTERVAL_BLOCKS = 8  # between two updates of the room memory
 SMOOTHING_HOPS = 32  # over which DC and `mean_power` are averaged: 1 s
+LATE_BINS = 256  # of the short frame, in which late reverberation is predicted: up to 4 kHz
+REGRESSORS = 6  # three frames of two microphones
 
 
 class _MeanPowers(NamedTuple):
@@ -68,12 +70,17 @@ RECURSIVE = [
     ("bin_power", "f4", (1, BINS)),  # running mean, under 2e7 for full-scale input
     ("band_power", "f4", (1, BANDS)),  # likewise
     ("voice_cross", "f4", (2, SHORT_BINS)),  # the voice's normalised cross-spectrum, in [-0.5, 0.5]
+    ("normal", "c8", (REGRESSORS, REGRESSORS + 2, LATE_BINS)),  # the dereverberation's equations; under 1e7
+    ("predictor", "c8", (2, REGRESSORS, LATE_BINS)),  # their solution; under 100
     ("dc", "f4", (LANES,)),  # [:2] for each microphone, in [-1, 1]
     ("mean_power", "f4", (LANES,)),  # indexed by POWER
 ]
 
 _BUFFERS = [
     ("history", "f4", (2, FRAME)),
+    ("reverberant", "f4", (2, SHORT)),  # the end of the history, before `late` was subtracted
+    ("past", "c8", (REGRESSORS + 4, LATE_BINS)),  # the background's last frames at each microphone
+    ("late", "f4", (2, SHORT)),  # its predicted reverberation in the next hop, then the overlap
     ("incoming", "f4", (2, HOP)),
     ("dry", "f4", (HOP,)),  # the reference microphone's previous hop
     ("cleaned", "f4", (HOP,)),
@@ -108,6 +115,9 @@ _SCRATCH = [
     ("hop_bins", "f4", (2, SHORT_BINS)),  # `hop_power` before pooling
     ("mask_logits", "f4", (2, SHORT_BINS)),  # for the voice and the background estimates
     ("cleaned_power", "f4", (SHORT_BINS,)),
+    ("removed_power", "f4", (SHORT_BINS,)),
+    ("late_weights", "f4", (2, LATE_BINS)),  # the background's share of each bin, and the bin's weight
+    ("elimination", "c8", (REGRESSORS, REGRESSORS + 2, LANES)),
     ("pair", "c8", (FRAME + LANES,)),  # the two microphones as one complex signal, then its spectrum
     ("spectra", "c8", (2, BINS + 1)),
     ("short_spectra", "c8", (4, SHORT_BINS + 1)),
@@ -120,6 +130,8 @@ _SCALARS = [
     ("slot_used", "i4", (SLOTS,)),
     ("mirrored_slot", "i4"),  # the template that is also tried with the channels swapped
     ("interval_blocks", "i4"),
+    ("dereverberating", "i4"),
+    ("solved_bin", "i4"),  # the first of those whose predictor was last updated
     ("tracking", "i4"),  # whether the room memory runs
     ("competing", "i4"),  # the source model reports a talker in the background
     ("place_recalled", "i4"),

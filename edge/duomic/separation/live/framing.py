@@ -7,11 +7,12 @@ those is output, so that the filter always has 16 to 64 ms of look-ahead.
 
 import numpy as np
 
-from duomic.separation.layout import FRAME
+from duomic.separation.layout import BAND_CELLS, BANDS, CELLS, FRAME
 
 SHORT, HOP, TAPER = 1024, 512, 256  # samples
 DELAY = SHORT  # samples
 SHORT_BINS = SHORT // 2
+BAND_OF_SHORT_BIN = np.repeat(np.arange(BANDS), BAND_CELLS * SHORT_BINS // CELLS)
 
 
 def _rise(length: int) -> np.ndarray:
@@ -25,3 +26,4 @@ def _join(*parts: np.ndarray) -> np.ndarray:
 WINDOW = _join(_rise(FRAME // 2), np.ones(FRAME // 2 - TAPER), _rise(TAPER)[::-1])
 SHORT_WINDOW = _join(_rise(TAPER), np.ones(SHORT - TAPER))  # applied on top of WINDOW
 SYNTHESIS = _join(_rise(TAPER), np.ones(HOP - TAPER), _rise(TAPER)[::-1] ** 2)
+SINE_WINDOW = _join(_rise(HOP), _rise(HOP)[::-1])  # of the dereverberation

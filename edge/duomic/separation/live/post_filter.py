@@ -4,13 +4,13 @@ import numpy as np
 
 from duomic.kernels.jit import f32, inlined, kernel
 from duomic.kernels.simd import log, sigmoid
-from duomic.separation.band_network import BAND_OF_CELL, Network, infer, pool, ratio
-from duomic.separation.layout import BANDS, CELLS, LOG_SCALE, TINY
+from duomic.separation.band_network import Network, infer, pool, ratio
+from duomic.separation.layout import BANDS, LOG_SCALE, TINY
 from duomic.separation.live import features
 from duomic.separation.live.buffers import POWER, ROW, TOTAL, State
 from duomic.separation.live.em import listening_hint, power, tv_hint
 from duomic.separation.live.features import POST
-from duomic.separation.live.framing import SHORT, SHORT_BINS, TAPER
+from duomic.separation.live.framing import BAND_OF_SHORT_BIN, SHORT, SHORT_BINS, TAPER
 
 HANGOVER_HOPS = 7  # bridges the gaps between words
 _ONSET_LOG_ODDS = 2.0  # start presence; even odds sustain it
@@ -19,7 +19,6 @@ _REMOVED_RATE = 1 / 64  # 2 s
 _OVERLAP_SHARE = 0.02  # of the power: with less removed, the voice is alone
 _DIRECTION_RATE = 0.06  # 0.5 s
 _POWER_PER_SAMPLE = 2 / (SHORT * (SHORT - TAPER))  # Parseval, for the short window
-_BAND_OF_BIN = np.repeat(BAND_OF_CELL, SHORT_BINS // CELLS)
 _OWN_FEATURES = len(POST)
 
 
@@ -67,7 +66,7 @@ def _observe(s: State, source_outputs: np.ndarray, inputs: np.ndarray) -> None:
 @inlined
 def _logit(s: State, outputs: np.ndarray, column: int, k: int) -> f32:
     """A bias, and slopes on the bin's source ratio and on its height above the band's mean."""
-    band = _BAND_OF_BIN[k]
+    band = BAND_OF_SHORT_BIN[k]
     height = s.rows[ROW.log_voice, k] - s.voice_level[band]
     return (
         outputs[band, column]
@@ -107,8 +106,9 @@ def _mask(s: State, outputs: np.ndarray, scalars: np.ndarray) -> None:
         cleaned = _remix(s, k, voice + bypass * (f32(1) - voice), background + bypass * (f32(1) - background))
         s.masked[0, k], s.cleaned_power[k] = cleaned, power(cleaned)
         before, after = before + counted * s.rows[ROW.first, k], after + counted * s.cleaned_power[k]
-        removed += power(y1 - cleaned)
-        counted_removed += counted * power(y1 - cleaned)
+        s.removed_power[k] = power(y1 - cleaned)
+        removed += s.removed_power[k]
+        counted_removed += counted * s.removed_power[k]
     s.totals[TOTAL.input_power] += before * f32(_POWER_PER_SAMPLE)
     s.totals[TOTAL.output_power] += after * f32(_POWER_PER_SAMPLE)
     mean = s.mean_power

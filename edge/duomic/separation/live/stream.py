@@ -8,6 +8,7 @@ from duomic.separation.band_network import Network, pool
 from duomic.separation.layout import BINS, FRAME, TINY
 from duomic.separation.live.background_prior import BackgroundPrior, apply_prior
 from duomic.separation.live.buffers import INTERVAL_BLOCKS, NONE, POWER, SECOND, SMOOTHING_HOPS, State
+from duomic.separation.live.dereverberation import predict_late, subtract_late
 from duomic.separation.live.em import em_step, estimate, power
 from duomic.separation.live.framing import HOP, SHORT, SHORT_BINS, SHORT_WINDOW, SYNTHESIS, WINDOW
 from duomic.separation.live.microphones import append_hop
@@ -58,6 +59,9 @@ def _synthesise_linear(s: State) -> None:
 @kernel
 def _clean(s: State, source_model: Network, post: Network, prior: BackgroundPrior) -> None:
     """From the history to the next hop of `cleaned`."""
+    dereverberating = s.dereverberating and s.silent_hops == 0
+    if dereverberating:
+        subtract_late(s)
     analyse(s)
     if s.phase == 0 and s.silent_hops == 0:
         for i in range(SHORT):
@@ -91,6 +95,8 @@ def _clean(s: State, source_model: Network, post: Network, prior: BackgroundPrio
     s.noise_index += HOP * (s.silent_hops == 0)
     for i in range(len(SYNTHESIS) - HOP):
         s.overlap[i] = s.shorts[0, HOP + i] * SYNTHESIS[HOP + i]
+    if dereverberating:
+        predict_late(s)
 
 
 @kernel
