@@ -110,6 +110,32 @@ def test_music_teaches_its_place_with_nobody_speaking():
     assert cleaner.places == ["background"]
 
 
+def test_music_that_someone_has_talked_over_is_known_sooner():
+    alone, talked_over = Cleaner(), Cleaner()
+    alone.process(evening(14, (scenes.music(14), 0))[0])
+    talked_over.process(evening(14, (scenes.music(14), 0), (COMMAND, 5))[0])
+    assert (alone.places, talked_over.places) == ([], ["background"])
+
+
+@pytest.mark.parametrize("music", [False, True])
+def test_a_person_who_is_taken_for_the_tv_but_does_not_talk_on_is_restored(music):
+    speech = np.r_[TALK[: 8 * RATE], np.zeros(6 * RATE, np.float32), THIRD[: 8 * RATE]]
+    mix, (_, person) = evening(22, (scenes.music(22), 0) if music else None, (speech, 0))
+    cleaner = Cleaner()
+    cleaner.process(mix[: 8 * RATE])
+    assert cleaner._tracker.ongoing
+    cleaner._tracker.assume_ongoing_is_background()
+    cleaner._tracker._turns.confirmed = True
+    assert kept(cleaned(mix[8 * RATE :], cleaner)[6 * RATE :], person[14 * RATE :]) > 0.8
+    assert "tv" not in cleaner.places
+
+
+def test_whoever_talks_over_a_known_tv_is_not_suspected_of_being_one(learnt):
+    cleaner = Cleaner(room=learnt)
+    cleaner.process(evening(10, (FOURTH, 0), (TALK[: 6 * RATE], 2))[0])
+    assert cleaner.sounding == "tv" and not cleaner._tracker.ongoing
+
+
 def test_hiss_that_both_channels_share_is_no_place():
     hiss, cleaner = np.random.default_rng(0).normal(0, 1e-4, 30 * RATE), Cleaner()
     cleaner.process(np.c_[hiss[1:], hiss[:-1]])

@@ -167,7 +167,7 @@ def _fixed_point(scene, bits):
     for at in range(0, len(scene.mix), 512):
         pieces.append(cleaner.process(scene.mix[at : at + 512]))
         for name, *_ in RECURSIVE:
-            _requantise(np.atleast_2d(cleaner._state[name]), bits)
+            _requantise(np.atleast_2d(cleaner._state[name]).view(np.float32), bits)
         for net in (cleaner._source_model, cleaner._post):
             for state in (net["full"], net["band"]):
                 state[...] = np.rint(state * 2 ** (bits - 1)) / 2 ** (bits - 1)

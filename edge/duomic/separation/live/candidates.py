@@ -11,7 +11,7 @@ from duomic.separation.live.framing import HOP
 
 INTERVAL_S = INTERVAL_BLOCKS * BLOCK / RATE
 _AUDIBLE = 0.03  # power, over a candidate's own
-_REPLACE_S = 2.0  # of other sound, after which a candidate starts again
+_REPLACE_S = 2.0  # of other sound, after which that replaces a candidate
 _MEMORY_S = 60.0
 
 
@@ -57,7 +57,7 @@ class Candidate:
     speech_s: float = 0.0  # of those, as a competing talker
     power: float = 0.0
     unheard_s: float = 0.0
-    other_s: float = 0.0  # of other sound since it was last heard
+    rival: "Candidate | None" = None  # other sound since it was last heard
     talked_over: bool = False
 
     @property
@@ -65,16 +65,15 @@ class Candidate:
         return self.speech_s > self.seconds / 3
 
     def follow(self, interval: Interval, contrast: float) -> "Candidate":
-        """Itself, with the interval added if that is from the same place; or a new one that replaces it."""
+        """Itself, with the interval added if that is from the same place; or the rival that replaces it."""
         if self.seconds and contrast <= 0:
-            self.other_s += INTERVAL_S * (interval.power > _AUDIBLE * self.power)
-            if self.other_s < min(_REPLACE_S, self.seconds):
-                return self
-            return Candidate().follow(interval, contrast)
+            if interval.power > _AUDIBLE * self.power:
+                self.rival = (self.rival or Candidate()).follow(interval, np.inf)
+            return self.rival if self.rival and self.rival.seconds >= min(_REPLACE_S, self.seconds) else self
         self.seconds += INTERVAL_S
         self.speech_s += INTERVAL_S * interval.competing
         rate = INTERVAL_S / min(self.seconds, _MEMORY_S)
         self.signature = self.signature + rate * (interval.signature - self.signature)
         self.power += rate * (interval.power - self.power)
-        self.unheard_s = self.other_s = 0
+        self.unheard_s, self.rival = 0, None
         return self

@@ -22,7 +22,7 @@ from duomic.separation.live.features import POST_FILTER, SOURCE_MODEL
 from duomic.separation.live.framing import DELAY, HOP, SHORT
 from duomic.separation.live.place_tracker import PlaceTracker
 from duomic.separation.live.room import Place, Room
-from duomic.separation.live.spatial_signature import fill_template
+from duomic.separation.live.spatial_signature import fill_template, template
 from duomic.separation.live.stream import stream
 from duomic.separation.live.turn_taking import copy_arrays
 
@@ -77,7 +77,7 @@ class Cleaner:
         self.use_background(background)
         self.reset()
         self.process(np.zeros((0, 2), np.float32))  # compiles the kernels, or loads them from the cache
-        fill_template(self._state["interval_signature"], 0.0, self._state["place"])
+        template(self._state["interval_signature"])
 
     def reset(self) -> None:
         """Forget everything heard since it was made, and both hints."""
