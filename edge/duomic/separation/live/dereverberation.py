@@ -35,7 +35,7 @@ def subtract_late(s: State) -> None:
 
 
 @inlined
-def _scaled(z: np.complex64, factor: f32) -> np.complex64:
+def _scaled(z: np.complex64, factor: f32) -> complex:
     return complex(z.real * factor, z.imag * factor)
 
 
