@@ -72,29 +72,31 @@ def corpus(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_training_repeats_from_a_seed_and_resumes(corpus, tmp_path, monkeypatch):
+def test_training_repeats_from_a_seed_and_resumes(corpus, tmp_path, monkeypatch, request):
     from duomic.training.separation import live_task
 
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))
     monkeypatch.setattr(live_task, "SEGMENT_BLOCKS", 20)
     monkeypatch.setattr(live_task.LiveTask, "batches", 1)
-    monkeypatch.setattr(live_task.LiveTask, "steps", 12)
+    monkeypatch.setattr(live_task.LiveTask, "steps", 24)
 
     def train(name, *more):
-        command = ["train", str(corpus), "--kind", "network", "--steps", "24", "--batch", "1"]
+        command = ["train", str(corpus), "--kind", "network", "--steps", "48", "--batch", "1"]
         assert main([*command, "--out", str(tmp_path / name), *more]) == 0
         return modelfile.load(tmp_path / name)
 
     whole, half = train("whole.npz"), train("resumed.npz", "--minutes", "0.0001")
-    assert (whole.settings["steps"], half.settings["steps"]) == (24, 12)
+    assert (whole.settings["steps"], half.settings["steps"]) == (48, 24)
     assert not np.array_equal(half.arrays["source.head.weight"], whole.arrays["source.head.weight"])
     for name, values in train("resumed.npz").arrays.items():
         np.testing.assert_allclose(values, whole.arrays[name], atol=1e-4)
     assert np.isfinite(Cleaner(model=tmp_path / "whole.npz").process(scenes.scene().mix)).all()
 
 
-def test_a_corpus_without_its_folders_is_refused(tmp_path, capsys):
+def test_a_corpus_without_its_folders_is_refused_before_the_process_is_changed(tmp_path, capsys):
     assert main(["train", str(tmp_path), "--kind", "network", "--out", str(tmp_path / "x.npz")]) == 1
     assert "speech, music and noise" in capsys.readouterr().err
+    assert np.float32(1e-38) / 100 > 0  # training flushes subnormal numbers
 
 
 def test_the_cpu_recurrence_has_pytorchs_values_and_gradients():

@@ -105,7 +105,7 @@ def train(
     deadline = time.monotonic() + 60 * (minutes or np.inf)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.manual_seed(seed)
-    task = make()
+    task, sounds = make(), Sounds(corpus)
     if start:
         restore(task.model, start)
     model = task.model.to(device)
@@ -119,7 +119,7 @@ def train(
     _keep_freed_memory()
 
     numbers = range(done // task.steps, -(-steps // task.steps))
-    rounds = _rounds(_Examples(task.example, Sounds(corpus), seed), numbers, batch * task.batches, device)
+    rounds = _rounds(_Examples(task.example, sounds, seed), numbers, batch * task.batches, device)
     losses = (each for examples in rounds for each in task.losses(examples))
     for done in optimise(model, optimisers, losses, steps=numbers.stop * task.steps, done=done):  # noqa: B020
         if done % task.steps == 0:
