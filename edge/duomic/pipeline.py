@@ -102,6 +102,6 @@ class Pipeline:
             competing=self.cleaner.talker_in_background,
         )
         intents = self.recogniser.process(voice, background) if self.recogniser else []
-        if wake and self.wake and self.recogniser:
-            self.recogniser.wake(self.wake.phrase)
+        if wake and self.recogniser:
+            self.recogniser.wake(wake.phrase)
         return Heard(voice, _quantise(voice).tobytes(), background, present, False, intents, wake, new_talker)

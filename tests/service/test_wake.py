@@ -136,7 +136,7 @@ def test_the_word_follows_the_assistants(tmp_path, monkeypatch):
 )
 def test_the_commands_own_word_is_heard_but_wakes_no_assistant(wake, commands_word, wakes):
     device = Listening(commands_word, wake=wake)
-    assert device.wakes() == wakes and (not wakes or device.loop.pipeline.wake.phrase == "Okay Nabu")
+    assert device.wakes() == wakes
 
 
 def test_a_command_is_confirmed_and_a_miss_after_the_wake_word_is_declined():

@@ -7,12 +7,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-import numpy as np
-
 from duomic.errors import DuomicError
 from duomic.outputs.base import Output
 from duomic.recognition.wake import words
-from duomic.recognition.wake.listener import Wake, WakeListener
+from duomic.recognition.wake.listener import WakeListener
 from duomic.service.audio_loop import AudioLoop
 from duomic.service.health import log
 from duomic.service.settings import Settings
@@ -21,20 +19,6 @@ from duomic.storage.files import read_text
 DEFAULT_WORD = "okay_nabu"
 POLL_S = 2.5
 START_S = 90.0  # a new assistant writes its preferences within this, on a Zero 2 W
-
-
-class _Either(WakeListener):
-    """Two listeners as one. `word` is the first's, and `phrase` is that of the last wake."""
-
-    def __init__(self, *listeners: WakeListener) -> None:
-        self._listeners, self.word, self.phrase = listeners, listeners[0].word, listeners[0].phrase
-
-    def process(self, microphones: np.ndarray, voice: np.ndarray, *, near_end: bool = True) -> Wake | None:
-        heard = None
-        for listener in self._listeners:
-            if wake := listener.process(microphones, voice, near_end=near_end):
-                heard, self.phrase = wake, listener.phrase
-        return heard
 
 
 class WakeWords(Output):
@@ -77,14 +61,14 @@ class WakeWords(Output):
         if (wanted := (self._word, None if second == self._word else second)) == self._in_use:
             return
         pipeline = self._loop.pipeline
-        listeners = [
-            WakeListener(word, pipeline.cleaner, threshold)
-            for word, threshold in zip(wanted, (self._threshold, None), strict=True)
-            if word
-        ]
+        listener = WakeListener(self._word, pipeline.cleaner, self._threshold) if self._word else None
+        if listener and wanted[1]:
+            listener.add(wanted[1])
+        elif wanted[1]:
+            listener = WakeListener(wanted[1], pipeline.cleaner)
         with self._lock:
-            pipeline.wake = _Either(*listeners) if listeners else None
-            self._loop.assistant_word = listeners[0].word if self._word else None
+            pipeline.wake = listener
+            self._loop.assistant_word = listener.word if listener and self._word else None
         self._in_use, self.problem = wanted, None
 
     def _follow(self, preferences: Path) -> None:

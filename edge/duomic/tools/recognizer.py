@@ -170,8 +170,8 @@ class Recognizer:
         heard: list[Heard] = []
         outputs = replay(Pipeline(self._cleaner, wake=listener), microphones, observe=heard.append)
         for number, both in enumerate(outputs):
-            if listener and any(each.wake for each in heard):
-                self._wakes[number] = listener.phrase
+            if wakes := [each.wake for each in heard if each.wake]:
+                self._wakes[number] = wakes[-1].phrase
             heard.clear()
             yield both[:, 0], both[:, 1]
 

@@ -126,8 +126,14 @@ def test_a_word_with_no_voice_counts_only_without_a_background():
     sound = stage(4, (WORD, 2))[0][:, 0]
     for background in (False, True):
         stream = WakeListener("alexa", Cleaner())._main  # its cleaner hears nothing
-        heard = max(stream.detect(block, background=background) for block in np.split(sound, 50))
-        assert (heard > 0.9) != background
+        assert any(stream.detect(block, background=background) for block in np.split(sound, 50)) != background
+
+
+def test_a_second_word_is_heard_under_its_own_name():
+    pipeline = Pipeline(cleaner := Cleaner(), wake=WakeListener("okay_nabu", cleaner))
+    pipeline.wake.add("alexa")
+    wakes = [pipeline.process(block).wake for block in np.split(stage(4, (WORD, 2))[0], 50)]
+    assert [wake[:2] for wake in wakes if wake] == [("alexa", "Alexa")]
 
 
 def test_a_request_after_a_conversation_does_not_make_the_last_talker_background():

@@ -11,9 +11,9 @@ from duomic.storage.files import read_text
 
 
 class WakeDetector:
-    """word: a built-in word, or a microWakeWord model's file."""
+    """word: a built-in word, or a microWakeWord model's file. threshold: in place of the model's own."""
 
-    def __init__(self, word: str | Path) -> None:
+    def __init__(self, word: str | Path, threshold: float | None = None) -> None:
         path = words.manifest(word)
         import pymicro_wakeword
 
@@ -39,7 +39,7 @@ class WakeDetector:
         self._features = pymicro_wakeword.MicroWakeWordFeatures()
         self.name: str = self._model.id  # such as "okay_nabu"
         self.phrase: str = self._model.wake_word  # such as "Okay Nabu"
-        self.threshold: float = self._model.probability_cutoff
+        self.threshold: float = self._model.probability_cutoff if threshold is None else threshold
 
     def process(self, voice: np.ndarray) -> float:
         """The highest probability of the word having just been said, over these float32 samples."""

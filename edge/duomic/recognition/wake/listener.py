@@ -31,15 +31,16 @@ _MIN_KEPT_SHARE = 0.03  # of the removed power: with less, the word is a residue
 
 class Wake(NamedTuple):
     word: str  # such as "okay_nabu"
+    phrase: str  # such as "Okay Nabu"
     probability: float
 
 
 class _Stream:
-    """A cleaner, and a detector on its linear output."""
+    """A cleaner, and each word's detector on its linear output."""
 
-    def __init__(self, word: str | Path, cleaner: Cleaner, cutoff: float | None) -> None:
-        self.detector, self.cleaner = WakeDetector(word), cleaner
-        self._cutoff = self.detector.threshold if cutoff is None else cutoff
+    def __init__(self, cleaner: Cleaner) -> None:
+        self.cleaner = cleaner
+        self.detectors: list[WakeDetector] = []
         self._since_voice, self._since_opening = 0, _WORD  # sound from the first sample opens nothing
         self.settling = 0
 
@@ -53,29 +54,37 @@ class _Stream:
         """Whether a word that ends now would have followed a pause."""
         return self._since_opening < _WORD
 
-    def detect(self, linear: np.ndarray, *, background: bool, person: bool = True) -> float:
-        """The word's probability if it has just been said, else 0. person: the voice is not in doubt."""
+    def detect(self, linear: np.ndarray, *, background: bool, person: bool = True) -> Wake | None:
+        """The word that has just been said, if any. person: the voice is not in doubt."""
         opening = self.cleaner.voice_present and self._since_voice >= _PAUSE
         self._since_opening = 0 if opening else self._since_opening + len(linear)
         self._since_voice = 0 if self.cleaner.voice_present else self._since_voice + len(linear)
         self.settling = max(self.settling - len(linear), 0)
-        probability, cutoff = self.detector.process(linear), self._cutoff
+        heard = [Wake(each.name, each.phrase, each.process(linear)) for each in self.detectors]
         if self.settling or (background and not self.heard_voice):
-            return 0.0  # the detector hardly depends on level, and would hear what is left of a TV
-        if background and person and self.opened:
-            cutoff *= _DISTORTED_CUTOFF_SHARE
-        return probability if probability > cutoff else 0.0
+            return None  # a detector hardly depends on level, and would hear what is left of a TV
+        share = _DISTORTED_CUTOFF_SHARE if background and person and self.opened else 1
+        cutoffs = (share * each.threshold for each in self.detectors)
+        return next(
+            (wake for wake, cutoff in zip(heard, cutoffs, strict=True) if wake.probability > cutoff), None
+        )
 
 
 class WakeListener:
     """threshold: in place of the model's own probability cutoff."""
 
     def __init__(self, word: str | Path, cleaner: Cleaner, threshold: float | None = None) -> None:
-        self._main, self._second = (_Stream(word, each, threshold) for each in (cleaner, cleaner.twin()))
-        self.word, self.phrase = self._main.detector.name, self._main.detector.phrase
+        self._main, self._second = _Stream(cleaner), _Stream(cleaner.twin())
         self._refractory, self._following = 0, False
         self._clear = 0  # samples for which the word is one that the first cleaner heard in a pause
         self._twin_powers = np.zeros(2)  # recent, of what the second cleaner keeps and removes
+        self.add(word, threshold)
+        self.word = self._main.detectors[0].name
+
+    def add(self, word: str | Path, threshold: float | None = None) -> None:
+        """Listen for this word too."""
+        for stream in (self._main, self._second):
+            stream.detectors.append(WakeDetector(word, threshold))
 
     def process(self, microphones: np.ndarray, linear: np.ndarray, *, near_end: bool = True) -> Wake | None:
         """microphones: (n, 2), which the cleaner has just been given. linear: (n,), its output.
@@ -91,7 +100,7 @@ class WakeListener:
             self._twin_powers += voice @ voice, removed @ removed
             second = self._second.detect(twin_linear, background=True, person=twin.removing)
         else:
-            second, self._second.settling = 0.0, _SETTLING
+            second, self._second.settling = None, _SETTLING
         self._clear = _WORD if main and self._main.opened else max(self._clear - len(linear), 0)
         if second and near_end and not self._clear and self._said_by_another():
             cleaner.adopt(twin)
@@ -101,7 +110,7 @@ class WakeListener:
             return None
         self._refractory = REFRACTORY
         cleaner.give_floor()
-        return Wake(self.word, max(main, second))
+        return max(filter(None, (main, second)), key=lambda wake: wake.probability)
 
     def _said_by_another(self) -> bool:
         """Whether the word came over the ongoing sound, rather than from its talker or after it."""
