@@ -13,7 +13,7 @@ from wyoming.event import Event, read_event, write_event
 
 from duomic import DuomicError
 from duomic.hardware import pipes
-from duomic.hardware.reference import MARGIN, Reference
+from duomic.hardware.reference import MARGIN_SAMPLES, Reference
 from duomic.outputs import alsa
 from duomic.outputs.alsa import AlsaOutput
 from duomic.outputs.base import Interrupted, StatusReport
@@ -183,7 +183,7 @@ def test_the_reference_keeps_a_steady_lead_through_uneven_deliveries(fifo):
         os.write(pipe.descriptor, data[sent:due])
         sent = due
         taken.append(reference.take(1000))
-    played = np.rint(np.concatenate(taken)[MARGIN:] * 32768)
+    played = np.rint(np.concatenate(taken)[MARGIN_SAMPLES:] * 32768)
     assert played[:, 0].tolist() == list(range(1, len(played) + 1))
     assert np.array_equal(played[:, 1], -played[:, 0])
 
@@ -196,7 +196,7 @@ def test_the_reference_never_lags_behind_the_loudspeaker(fifo):
         os.write(pipe.descriptor, data[4 * sent : 4 * (sent + count)])
         sent += count
         newest = reference.take(1000)[-1, 0]
-    assert (sent - round(newest * 32768)) % 32000 <= MARGIN
+    assert (sent - round(newest * 32768)) % 32000 <= MARGIN_SAMPLES
     assert [reference.take(1000).any() for _ in range(3)] == [True, False, False]
 
 

@@ -7,7 +7,7 @@ from duomic.errors import DuomicError
 from duomic.hardware.pcm import Overrun, Stream, decode
 from duomic.hardware.pipes import Pipe
 
-MARGIN = RATE // 64  # samples of jitter buffer
+MARGIN_SAMPLES = RATE // 64  # of jitter buffer
 CHECK_INTERVAL_SAMPLES = 2 * RATE  # between trims of the backlog, and between attempts to open
 _FRAME_BYTES = 4
 
@@ -37,8 +37,8 @@ class Reference:
         waiting = self._backlog + arrived
         if not self._flowing or not size <= len(waiting) <= size + CHECK_INTERVAL_SAMPLES * _FRAME_BYTES:
             self._flowing = bool(arrived)
-            if arrived:  # resynchronise to the newest sample, keeping MARGIN buffered
-                kept = size + MARGIN * _FRAME_BYTES + len(waiting) % _FRAME_BYTES
+            if arrived:  # resynchronise to the newest sample, keeping MARGIN_SAMPLES buffered
+                kept = size + MARGIN_SAMPLES * _FRAME_BYTES + len(waiting) % _FRAME_BYTES
                 waiting = waiting[-kept:].rjust(kept, b"\0")
             else:
                 whole = len(waiting) - len(waiting) % _FRAME_BYTES
@@ -59,8 +59,8 @@ class Reference:
         self._source, self._backlog = None, b""
 
     def _check(self) -> None:
-        if self._min_backlog > 2 * MARGIN:
-            self._backlog = self._backlog[(self._min_backlog - MARGIN) * _FRAME_BYTES :]
+        if self._min_backlog > 2 * MARGIN_SAMPLES:
+            self._backlog = self._backlog[(self._min_backlog - MARGIN_SAMPLES) * _FRAME_BYTES :]
         self._min_backlog = self._until_check = CHECK_INTERVAL_SAMPLES
         if isinstance(self._source, Pipe) and self._source.replaced():
             self.close()
