@@ -11,6 +11,7 @@ duomic_settings:
     host: "{{ hostvars[duomic_broker_host].ansible_host }}"
     audio: voice # unencrypted, unless you set tls: true
 
-# For broker.yml: accounts that may read and write every topic.
+# For broker.yml: accounts that may read and write every topic but those of `duomic web`, whose
+# account goes in mosquitto_page_users.
 mosquitto_readers:
   homeassistant: "{{ vault_homeassistant_password }}"

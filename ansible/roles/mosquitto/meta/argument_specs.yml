@@ -7,7 +7,16 @@ argument_specs:
         type: dict
         default: {}
         no_log: true
-        description: Names and passwords of accounts that may use every topic, such as Home Assistant's.
+        description: Names and passwords of accounts that may use every topic but the page's, such as Home Assistant's.
+      mosquitto_page_users:
+        type: dict
+        default: {}
+        no_log: true
+        description: The same for `duomic web`. These accounts may also hear the raw microphones.
+      mosquitto_base_topic:
+        type: str
+        default: duomic
+        description: The devices' `mqtt.base_topic`.
       mosquitto_listeners:
         type: str
         default: listener 1883

@@ -20,25 +20,28 @@
     mode: "0600"
   loop: [passwd, acl]
 
-- name: Set the readers' passwords
+- name: Set the passwords of the readers and the page
   ansible.builtin.lineinfile:
     path: /etc/mosquitto/passwd
     regexp: "^{{ item | regex_escape }}:"
-    line: "{{ mosquitto_readers[item] | mosquitto_entry(item) }}"
+    line: "{{ (mosquitto_readers | combine(mosquitto_page_users))[item] | mosquitto_entry(item) }}"
     create: true
     mode: "0600"
-  loop: "{{ mosquitto_readers | list }}"
+  loop: "{{ mosquitto_readers | combine(mosquitto_page_users) | list }}"
   no_log: true
   notify: Restart Mosquitto
 
-- name: Let the readers use every topic
+- name: Let them use every topic, but keep the raw microphones for the page
   ansible.builtin.blockinfile:
     path: /etc/mosquitto/acl
     marker: "# {mark} readers"
     block: |
-      {% for name in mosquitto_readers %}
+      {% for name in mosquitto_readers | combine(mosquitto_page_users) %}
       user {{ name }}
       topic readwrite #
+      {% if name not in mosquitto_page_users %}
+      topic deny {{ mosquitto_base_topic }}/+/web/#
+      {% endif %}
       {% endfor %}
     create: true
     mode: "0600"
