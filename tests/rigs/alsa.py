@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from rigs.broker import until  # noqa: F401 (the deployment tests take it from here)
+from rigs.broker import until
 
 FAULTS = [None, "overrun", "busy", "unplugged", "errors", "overruns", "stall", "hang"]
 FORMATS = {"U8": 1, "S16_LE": 2, "S24_LE": 6, "S32_LE": 10, "FLOAT_LE": 14, "S24_3LE": 32}
@@ -160,6 +160,19 @@ class Card:
         (self.folder / "next").write_bytes(encode(samples, self.format))
         (self.folder / "next").replace(self.folder / "sound")
         self._state["version"] += 1
+
+    def add_playback(self, samples):
+        """(n, 2) at 16 kHz, as long as the sound. Returns the FIFO that carries it, in step with capture."""
+        (self.folder / "playback").write_bytes(encode(samples))
+        os.mkfifo(self.folder / "reference")
+        return self.folder / "reference"
+
+    def pace(self, paced):
+        """Through an overrun, which restarts the card's clock."""
+        self.fault("stall")
+        self._state["paced"] = paced
+        self.fault("overrun")
+        until(lambda: not self._state["fault"][0])
 
     @property
     def position(self):

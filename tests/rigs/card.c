@@ -2,6 +2,7 @@
  *
  * In the folder $DUOMIC_CARD:
  *   sound     raw frames. Replacing the file starts the new sound.
+ *   playback  optional: S16_LE stereo, as long as the sound. It goes to the FIFO `reference` in step with it.
  *   state     shared memory: struct state
  *   controls  shared memory: struct control[]
  * Preloading this library also makes it card 0, as no /dev/snd is needed.
@@ -47,7 +48,7 @@ int snd_card_next(int *card) {
     return 0;
 }
 
-struct capture { snd_pcm_ioplug_t io; double started; char *sound; size_t size; int64_t version, taken; int lock; };
+struct capture { snd_pcm_ioplug_t io; double started; char *sound; size_t size; int64_t version, taken; int lock, playback, reference; };
 
 static double now(void) {
     struct timespec time;
@@ -89,6 +90,12 @@ static int revents(snd_pcm_ioplug_t *io, struct pollfd *fds, unsigned count, uns
     return 0;
 }
 
+static void play(struct capture *c, size_t at, size_t frames) {
+    int32_t stereo[frames];
+    ssize_t size = pread(c->playback, stereo, sizeof stereo, at * sizeof *stereo);
+    if (size > 0 && write(c->reference, stereo, size) < 0) return; /* a full FIFO drops it */
+}
+
 static snd_pcm_sframes_t transfer(snd_pcm_ioplug_t *io, const snd_pcm_channel_area_t *areas,
                                   snd_pcm_uframes_t offset, snd_pcm_uframes_t frames) {
     struct capture *c = io->private_data;
@@ -113,6 +120,7 @@ static snd_pcm_sframes_t transfer(snd_pcm_ioplug_t *io, const snd_pcm_channel_ar
         if (at >= length) break;
         run = frames - done < length - at ? frames - done : length - at;
         memcpy(out + done * width, c->sound + at * width, run * width);
+        if (c->playback >= 0) play(c, at, run);
     }
     state->position += frames, c->taken += frames;
     return frames;
@@ -121,7 +129,7 @@ static snd_pcm_sframes_t transfer(snd_pcm_ioplug_t *io, const snd_pcm_channel_ar
 static int close_capture(snd_pcm_ioplug_t *io) {
     struct capture *c = io->private_data;
     if (c->sound) munmap(c->sound, c->size);
-    close(io->poll_fd), close(c->lock), free(c);
+    close(io->poll_fd), close(c->lock), close(c->playback), close(c->reference), free(c);
     return 0;
 }
 
@@ -134,6 +142,7 @@ SND_PCM_PLUGIN_DEFINE_FUNC(card) {
     if (state->fault == BUSY || flock(lock, LOCK_EX | LOCK_NB)) return close(lock), -EBUSY;
     struct capture *c = calloc(1, sizeof *c);
     c->lock = lock;
+    c->playback = open_file("playback", O_RDONLY), c->reference = open_file("reference", O_RDWR | O_NONBLOCK);
     c->io = (snd_pcm_ioplug_t){.version = SND_PCM_IOPLUG_VERSION, .name = "card", .callback = &callbacks,
         .private_data = c, .poll_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
         .poll_events = POLLIN};

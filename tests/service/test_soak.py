@@ -1,6 +1,7 @@
-"""A day of audio through the daemon, as fast as it goes, with a fault every hour."""
+"""A day of audio through the daemon with everything on, as fast as it goes, with a fault every hour."""
 
 import os
+import re
 import socket
 import subprocess
 import time
@@ -11,7 +12,8 @@ import pytest
 
 from duomic import RATE
 from duomic.outputs.mqtt.clips import Clip
-from rigs import scenes
+from duomic.separation.live.room import Room
+from rigs import evening, moonshine, scenes
 from rigs.alsa import Card
 from rigs.broker import Broker, free_port, until
 from rigs.daemon import DUOMIC, Daemon, settings
@@ -43,13 +45,24 @@ class Ledger:
 @pytest.mark.slow
 @pytest.mark.timeout(4 * 3600)
 def test_a_day_with_faults(tmp_path):
-    scene = scenes.scene("tv", seconds=22, seed=3)
-    spoken = np.concatenate([np.arange(*turn) for turn in scene.turns])
-    card, ledger, wyoming = Card(tmp_path, scene.mix, paced=False), Ledger(len(scene.mix)), free_port()
+    scene, wyoming = evening.scene(), free_port()
+    card, ledger = Card(tmp_path, scene.mix + scene.echo, paced=False), Ledger(len(scene.mix))
+    (tmp_path / "commands.toml").write_text(evening.COMMANDS)
+    (tmp_path / "models").mkdir(exist_ok=True)
+    moonshine.install(tmp_path / "models")
+    tables = {
+        "capture": {"reference": card.add_playback(scene.playback)},
+        "mqtt": {"audio": "continuous"},
+        "wyoming": {"port": wyoming},
+        "wake": {"word": "alexa"},
+        "commands": {"file": "commands.toml", "sounds": "null"},
+    }
+    card.config.write_text(card.config.read_text() + "pcm.null.type null\n")
+    warm = [*DUOMIC, "run", "--warm"]  # or the compiler's freed memory would hide a leak
+    subprocess.run(warm, env=os.environ | {"DUOMIC_MODELS": str(tmp_path / "models")}, check=True)
     with Broker(tmp_path, extra="max_queued_messages 100000") as broker:
         subscriber = broker.subscribe("duomic/test/+", on_audio=ledger)
-        text = settings(broker.port, mqtt={"audio": "continuous"}, wyoming={"port": wyoming})
-        text = text.replace("block_ms = 64", "")  # the default
+        text = settings(broker.port, **tables)
         # Niced, as it runs flat out, and the broker and subscriber must keep up with it.
         with Daemon(tmp_path, text, env=card.env, command=["nice", "-n", "10", *DUOMIC]) as daemon:
 
@@ -80,6 +93,12 @@ def test_a_day_with_faults(tmp_path):
                     subscriber.publish("duomic/test/set/mute", state)
                     daemon.status(lambda status: status["muted"] == (state == "ON"))  # noqa: B023
 
+            def serves_a_request():
+                """In real time, as the recogniser skips audio that comes faster than it can work."""
+                card.pace(True)
+                subscriber.wait("intent", since=time.time(), seconds=5 * evening.SECONDS)
+                card.pace(False)
+
             faults = [  # and whether MQTT may lose audio by it
                 (lambda: outage(broker.pause, broker.resume), True),
                 (slow_client, False),
@@ -98,11 +117,12 @@ def test_a_day_with_faults(tmp_path):
                 target = max(hour * HOUR, card.position + 3 * len(scene.mix))
                 until(lambda: (ledger.end or 0) > target, 3600, pause=0.5)  # noqa: B023
                 memory.append(daemon.resident_mb("RssAnon"))  # the kernel may drop pages of files
-                scores.append(scenes.si_sdr(ledger.newest[spoken], scene.voice[spoken, 0]))
+                scores.append(scenes.si_sdr(ledger.newest[scene.request], scene.voice[scene.request]))
                 print(
                     f"hour {hour}: {memory[-1]:.1f} of {daemon.resident_mb():.1f} MB, {scores[-1]:.1f} dB",
                     flush=True,
                 )
+                serves_a_request()
                 if hour < HOURS:
                     start = ledger.end
                     inject()
@@ -117,9 +137,15 @@ def test_a_day_with_faults(tmp_path):
     print(
         f"captured {status['audio_seconds']:.0f} s, received {ledger.received / RATE:.0f} s, CPU {cpu:.0f} s"
     )
+    wakes, intents = subscriber.on("wake"), [message.json for message in subscriber.on("intent")]
+    print(f"{card.position // len(scene.mix)} requests, {len(wakes)} wakes, {len(intents)} intents")
     print("gaps:", ledger.gaps)
+    assert {intent["text"] for intent in intents} == {evening.SENTENCE}
+    assert len(wakes) == pytest.approx(card.position / len(scene.mix), rel=0.1)
+    assert Room.load(daemon.state / "room.npz").echo_path
     assert round(status["audio_seconds"] * RATE) == card.position >= HOURS * HOUR
     assert not [gap for gap in ledger.gaps if not any(a <= gap[0] < gap[1] <= b for a, b in excused)]
     assert max(memory) - min(memory) < 5
-    assert min(scores) > scenes.si_sdr(scene.mix[spoken, 0], scene.voice[spoken, 0]) + 3
-    assert len(daemon.log.read_text().splitlines()) < 100
+    assert min(scores) > scenes.si_sdr(scene.mix[scene.request, 0], scene.voice[scene.request]) + 3
+    of_the_pace = re.compile("recognition: (recognition fell behind|recovered)|overrun: ")
+    assert sum(not of_the_pace.search(line) for line in daemon.log.read_text().splitlines()) < 100
