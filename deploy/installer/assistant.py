@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from duomic.errors import DuomicError
-from installer import release, settings
+from installer import memory, release, settings
 from installer.changes import Changes
 from installer.paths import ASSISTANTS
+from installer.progress import waiting
 from installer.record import Record
 
 UNIT = "duomic-assistant.service"
@@ -61,10 +62,12 @@ def build(changes: Changes, record: Record, choice: str | None, wheelhouse: Path
     if record.assistant != "installed" or not choice or release.is_built(folder):
         return
     if changes.step("build Linux Voice Assistant"):
-        shutil.rmtree(folder, ignore_errors=True)
-        tree(Path(choice)).copy(folder)
-        release.make_environment(folder, wheelhouse, *requirements(folder))
-        release.finish(folder)
+        memory.make_room(memory.PACKAGES_MB)
+        with waiting("installing the assistant's Python packages"):
+            shutil.rmtree(folder, ignore_errors=True)
+            tree(Path(choice)).copy(folder)
+            release.make_environment(folder, wheelhouse, *requirements(folder))
+            release.finish(folder)
 
 
 def adjust_settings(table: settings.Table, before: Record, after: Record) -> None:

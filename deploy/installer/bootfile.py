@@ -24,15 +24,6 @@ def entries(form: Path) -> Table:
     return table
 
 
-def apply(table: Table, incoming: Table) -> None:
-    settings.merge(table, incoming)
-    broker = table.get("mqtt")
-    if "mqtt" in incoming and isinstance(broker, dict) and "audio" not in broker:
-        encrypted = broker.get("tls") or any(name in broker for name in ("ca_file", "cert_file"))
-        if not encrypted:  # or the daemon would refuse to start, for lack of consent
-            broker["audio"] = "off"
-
-
 def clear(files: list[Path]) -> None:
     """Put the blank form back. FAT keeps what a deleted file held, so each is overwritten first."""
     for path in filter(Path.is_file, [FORM, *files]):

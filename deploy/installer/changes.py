@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from duomic.storage.files import replacing
+from installer.progress import waiting
 
 
 class Changes:
@@ -44,7 +45,6 @@ class Changes:
 
     def commit(self) -> None:
         if not self.preview and self.journal.exists():
-            os.sync()
             _discard(self.journal)
 
     def _begin(self, verb: str, path: Path) -> bool:
@@ -81,7 +81,6 @@ def undo(journal: Path) -> list[Path]:
         else:
             path.unlink(missing_ok=True)
         restored.append(path)
-    os.sync()
     _discard(journal)
     return restored
 
@@ -111,8 +110,10 @@ def _link(path: Path, target: Path) -> None:
     scratch.replace(path)
 
 
+@waiting("writing to the card")
 def _discard(journal: Path) -> None:
-    """Atomically: a partial journal would undo only part of an upgrade."""
+    """Once the changes are on disk, and atomically: a partial journal would undo only part of an upgrade."""
+    os.sync()
     spent = journal.with_suffix(".spent")
     shutil.rmtree(spent, ignore_errors=True)
     journal.rename(spent)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from duomic.errors import DuomicError
 from installer import assistant, firmware, paths, release, services, settings, steps, system
+from installer.progress import waiting
 from installer.record import Record
 
 ACTIONS = {
@@ -95,7 +96,8 @@ def main() -> None:
         system.require_supported()
         with paths.LOCK.open("w") as lock:
             os.fchmod(lock.fileno(), 0o600)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            with waiting("waiting for another run of the installer"):
+                fcntl.flock(lock, fcntl.LOCK_EX)
             _act(options)
 
 

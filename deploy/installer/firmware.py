@@ -10,6 +10,7 @@ from duomic.errors import DuomicError
 from installer import SOURCE
 from installer.changes import Changes, put
 from installer.paths import BOOT, BOOTED_WITH, UNITS
+from installer.progress import waiting
 from installer.record import Record
 from installer.system import run, succeeds
 
@@ -122,6 +123,7 @@ def _digest() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest().encode()
 
 
+@waiting("looking for the board")
 def detect_board(release: Path) -> str:
     """The board whose codec answers on I2C, or an empty string."""
     if not Path("/dev/i2c-1").exists():

@@ -22,9 +22,11 @@ from duomic.errors import DuomicError
 from duomic.storage.files import replacing
 from installer import SOURCE, assistant, release
 from installer.cli import add_device_options
-from installer.system import require_root, run
+from installer.progress import waiting
+from installer.system import require_root, require_tools, run
 
 TOOLS = {"sfdisk": "fdisk", "mcopy": "mtools", "resize2fs": "e2fsprogs"}
+BINFMT = "/usr/lib/binfmt.d/qemu-aarch64.conf"
 EXTRA_BYTES = 1 << 30  # for duomic, and as much again for an assistant
 INTERFACES = ["i2c", "spi", "onewire", "serial"]
 DEVICES = [  # Imager's name, tag and capabilities for each
@@ -70,14 +72,12 @@ def _require(options: argparse.Namespace) -> None:
         raise DuomicError(f"{options.output} must end in .img")
     if options.assistant:
         assistant.tree(Path(options.assistant))
-    missing = [package for tool, package in TOOLS.items() if not shutil.which(tool)]
-    if platform.machine() != "aarch64" and not Path("/usr/lib/binfmt.d/qemu-aarch64.conf").exists():
-        missing.append("qemu-user-static")
-    if missing:
-        raise DuomicError(f"building an image needs more tools: sudo apt install {' '.join(missing)}")
+    emulator = {} if platform.machine() == "aarch64" else {BINFMT: "qemu-user-static"}
+    require_tools("building an image", TOOLS | emulator)
     require_root()
 
 
+@waiting("copying the base image")
 def _copy(base: Path, image: Path) -> None:
     if base.suffix != ".xz":
         run("cp", "--sparse=always", "--no-preserve=mode", "--", base, image, lines=1)
@@ -102,11 +102,12 @@ def _grow(image: Path, room: int) -> tuple[int, int]:
     os.truncate(image, image.stat().st_size + room)
     run("sfdisk", "--quiet", "--no-reread", "--no-tell-kernel", "-N", "2", image, stdin=",+\n")
     _check(image, root["start"] * 512)
-    with _loop(image, root["start"] * 512) as device:
+    with waiting("enlarging the image"), _loop(image, root["start"] * 512) as device:
         run("resize2fs", device)
     return boot["start"] * 512, root["start"] * 512
 
 
+@waiting("checking the image's file system")
 def _check(image: Path, offset: int) -> None:
     with _loop(image, offset) as device:
         run("sh", "-c", 'e2fsck -fp "$0" || [ $? = 1 ]', device)  # 1: errors were corrected
@@ -129,18 +130,22 @@ def _customise(
     for name in ("root", "boot/overlays", "run"):
         (scratch / name).mkdir(parents=True)
     with ExitStack() as stack:
-        run("mount", stack.enter_context(_loop(image, offset)), root)
-        stack.callback(run, "umount", root)
-        _require_fresh_64_bit(root)
-        # Packages may rebuild the initramfs, so they get the whole boot partition, as a folder.
-        run("mcopy", "-snm", "-i", fat, "::*", scratch / "boot")
-        original = _contents(scratch / "boot")
+        with waiting("opening the image"):
+            run("mount", stack.enter_context(_loop(image, offset)), root)
+            stack.callback(run, "umount", root)
+            _require_fresh_64_bit(root)
+            # Packages may rebuild the initramfs, so they get the whole boot partition, as a folder.
+            run("mcopy", "-snm", "-i", fat, "::*", scratch / "boot")
+            original = _contents(scratch / "boot")
+            arguments = _stage(scratch / "run", options)
         with _preserved(root, [*IDENTITY, "etc/resolv.conf", "usr/sbin/policy-rc.d"]):
-            _install(root, scratch, options)
-        for path, digest in _contents(scratch / "boot").items():
-            if digest != original.get(path):
-                run("mcopy", "-o", "-i", fat, scratch / "boot" / path, f"::{path}")
-        run("fstrim", "--quiet-unsupported", root)  # makes freed blocks sparse
+            _install(root, scratch, arguments)
+        with waiting("closing the image"):
+            for path, digest in _contents(scratch / "boot").items():
+                if digest != original.get(path):
+                    run("mcopy", "-o", "-i", fat, scratch / "boot" / path, f"::{path}")
+            run("fstrim", "--quiet-unsupported", root)  # makes freed blocks sparse
+            os.sync()
         return imager_features(root)
 
 
@@ -171,19 +176,25 @@ def _preserved(root: Path, names: list[str]) -> Iterator[None]:
             saved.rename(path)
 
 
-def _install(root: Path, scratch: Path, options: argparse.Namespace) -> None:
-    (root / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")  # packages start no services
-    (root / "usr/sbin/policy-rc.d").chmod(0o755)
-    shutil.copy("/etc/resolv.conf", root / "etc/resolv.conf")
-    release.source().copy(scratch / "run/source")
+def _stage(folder: Path, options: argparse.Namespace) -> list[str]:
+    """Copy what the installer needs to `folder`, which it sees as /run. Returns its arguments."""
+    release.source().copy(folder / "source")
     arguments = ["--volatile-logs", *(["--board", options.board] if options.board else [])]
     arguments += ["--typed-commands"] * options.typed_commands
     if options.assistant:
-        assistant.tree(Path(options.assistant)).copy(scratch / "run/assistant")
+        assistant.tree(Path(options.assistant)).copy(folder / "assistant")
         arguments += ["--assistant", "/run/assistant"]
     if options.wheelhouse:
-        shutil.copytree(options.wheelhouse, scratch / "run/wheelhouse")
+        shutil.copytree(options.wheelhouse, folder / "wheelhouse")
         arguments += ["--wheelhouse", "/run/wheelhouse"]
+    return arguments
+
+
+def _install(root: Path, scratch: Path, arguments: list[str]) -> None:
+    print("installing inside the image, which is slow under emulation", flush=True)
+    (root / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")  # packages start no services
+    (root / "usr/sbin/policy-rc.d").chmod(0o755)
+    shutil.copy("/etc/resolv.conf", root / "etc/resolv.conf")
     passed = {
         name: value
         for name, value in os.environ.items()
@@ -221,6 +232,7 @@ def imager_features(root: Path) -> dict[str, object]:
     return {"init_format": "cloudinit-rpi" if cloud_init else "systemd", "capabilities": capabilities}
 
 
+@waiting("taking the image's checksum")
 def imager_manifest(image: Path, features: dict[str, object]) -> dict[str, object]:
     size = image.stat().st_size
     devices = [

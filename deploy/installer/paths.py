@@ -20,6 +20,7 @@ STATUS = Path("/run/duomic/status.json")
 BOOTED_WITH = Path("/run/duomic-firmware")  # a digest of the boot files before any change
 LOCK = Path("/run/duomic-install.lock")
 
+UNIT = "duomic.service"
 UNITS = Path("/etc/systemd/system")
 USER_UNITS = Path("/etc/systemd/user")
 BOOT = Path("/boot/firmware")

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from duomic import __version__
 from duomic.storage.files import replacing
-from installer import SOURCE
+from installer import SOURCE, memory
 from installer.changes import Changes, put
-from installer.paths import MODELS, RELEASES
+from installer.paths import RELEASES
+from installer.progress import waiting
 from installer.system import run
 
 PARTS = ["pyproject.toml", "README.md", "LICENSE", "edge", "models", "firmware_config", "deploy"]
@@ -73,27 +74,18 @@ def build(changes: Changes, wheelhouse: Path | None, keep: list[str]) -> Path:
     release = RELEASES / f"{__version__}-{tree.digest(salt=str(SITE))}"
     if is_built(release) or not changes.step(f"build release {release.name}"):
         return release
-    prune(RELEASES, *keep)
-    tree.copy(release / "source")
-    with tempfile.TemporaryDirectory(dir=SCRATCH) as scratch:
-        tree.copy(Path(scratch))  # setuptools writes where it builds
-        # Most of SciPy is never imported: compiling the kernels byte-compiles the modules that are.
-        make_environment(release, wheelhouse, "--no-compile", "-r", REQUIREMENTS, scratch)
-    ours = [release / "source/deploy", release / SITE / "duomic", release / SITE / "tomlkit"]
-    run(release / "bin/python", "-m", "compileall", "-q", *ours)
-    print("compiling the kernels, which takes some minutes on a Pi", flush=True)
-    run(*LOW_PRIORITY, launcher(release), "run", "--warm", env={"DUOMIC_KERNELS": str(release / "kernels")})
-    finish(release)
+    memory.make_room(memory.PACKAGES_MB)
+    with waiting("installing Python packages"):
+        prune(RELEASES, *keep)
+        tree.copy(release / "source")
+        with tempfile.TemporaryDirectory(dir=SCRATCH) as scratch:
+            tree.copy(Path(scratch))  # setuptools writes where it builds
+            # Most of SciPy is never imported: loading the kernels byte-compiles the modules that are.
+            make_environment(release, wheelhouse, "--no-compile", "-r", REQUIREMENTS, scratch)
+        ours = [release / "source/deploy", release / SITE / "duomic", release / SITE / "tomlkit"]
+        run(release / "bin/python", "-m", "compileall", "-q", *ours)
+        finish(release)
     return release
-
-
-def get_typed_model(changes: Changes, release: Path, wheelhouse: Path | None) -> None:
-    """It outlasts the release, as the user's own models do."""
-    if not any(MODELS.glob("typed/*.npz")) and changes.step("get the model for typed commands"):
-        env = {"DUOMIC_KERNELS": str(release / "kernels"), "DUOMIC_MODELS": str(MODELS)}
-        source = ["--from", wheelhouse] if wheelhouse else []
-        run(*LOW_PRIORITY, launcher(release), "models", "get", "typed", *source, env=env, lines=1)
-        run(*LOW_PRIORITY, launcher(release), "run", "--warm", env=env)
 
 
 def make_environment(folder: Path, wheelhouse: Path | None, *arguments: object) -> None:

@@ -11,14 +11,26 @@ from typing import Any
 
 from duomic.errors import DuomicError
 from installer import SOURCE, assistant
-from installer.paths import ASSISTANTS, BOOT, CURRENT, INSTALLER, RECORD, SETTINGS, STATUS, UNITS, USER_UNITS
+from installer.paths import (
+    ASSISTANTS,
+    BOOT,
+    CURRENT,
+    INSTALLER,
+    RECORD,
+    SETTINGS,
+    STATUS,
+    UNIT,
+    UNITS,
+    USER_UNITS,
+)
+from installer.progress import waiting
 from installer.record import AUDIO_USER, Record
 from installer.release import launcher
-from installer.system import run, succeeds, uid
+from installer.system import run, running, succeeds, uid
 
 Files = dict[Path, bytes | Path]  # contents, or the target of a link
 
-UNIT, SETUP_UNIT = "duomic.service", "duomic-setup.service"
+SETUP_UNIT = "duomic-setup.service"
 PIPEWIRE = ["pipewire.service", "pipewire-pulse.service", "wireplumber.service"]
 SOCKETS = ["pipewire.socket", "pipewire-pulse.socket"]
 AUDIO_FOLDERS = ["/run/duomic-audio", "/run/pipewire", "/run/pulse"]
@@ -80,6 +92,7 @@ def recovery_files(release: Path) -> Files:
     return {INSTALLER: release / "source", command: INSTALLER / "deploy/install"} | _enabled(SETUP_UNIT)
 
 
+@waiting("restarting services")
 def restart(changed: list[Path], record: Record, *, booting: bool = False) -> None:
     """Restart the services that the `changed` files affect."""
     changed = [path for path in changed if path != RECORD and not path.is_relative_to(BOOT)]
@@ -156,6 +169,7 @@ def session_of(user: str) -> list[str]:
     ]
 
 
+@waiting("stopping services")
 def stop_services(removed: list[Path], record: Record) -> None:
     """After removal: stop our services, and restart an adopted assistant without duomic."""
     for unit in (assistant.UNIT, UNIT, SETUP_UNIT):
@@ -175,10 +189,7 @@ def stop_services(removed: list[Path], record: Record) -> None:
         shutil.rmtree(name, ignore_errors=True)
 
 
-def running(unit: str) -> bool:
-    return succeeds("systemctl", "is-active", unit)
-
-
+@waiting("listening to the device")
 def check_health(record: Record, release: Path = CURRENT) -> None:
     """Raise unless real audio reaches the assistant's microphone."""
     session = {"PULSE_SERVER": f"unix:/run/user/{uid(record.audio_user)}/pulse/native"}
@@ -207,6 +218,7 @@ def status() -> dict[str, Any]:
     return {}
 
 
+@waiting("waiting for the broker")
 def await_broker() -> None:
     _wait(lambda: status().get("mqtt_connected"), "duomic no longer reaches its broker")
 

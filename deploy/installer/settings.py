@@ -13,8 +13,10 @@ from typing import Any
 
 from duomic.errors import DuomicError
 from duomic.storage.files import read_text
+from installer import memory
 from installer.changes import Changes
 from installer.paths import SETTINGS
+from installer.progress import waiting
 from installer.release import SITE, launcher
 from installer.system import run
 
@@ -59,6 +61,17 @@ def merge(table: Table, incoming: Table) -> None:
             raise DuomicError(f"the setting {name} has no value: give it one, or leave it out")
         elif _differs(table.get(name), value):
             table[name] = deepcopy(value)
+
+
+def apply(table: Table, incoming: Table) -> None:
+    """Merge a user's own settings. An unencrypted broker gets no audio unless they say so."""
+    merge(table, incoming)
+    broker = table.get("mqtt")
+    if "mqtt" in incoming and isinstance(broker, dict) and "audio" not in broker:
+        encrypted = broker.get("tls") or any(name in broker for name in ("ca_file", "cert_file"))
+        local = re.fullmatch(r"localhost|127[.\d]+|::1", str(broker.get("host", "localhost")), re.IGNORECASE)
+        if not (encrypted or local):  # or the daemon would refuse to start, for lack of consent
+            broker["audio"] = "off"
 
 
 def _differs(old: Any, new: Any) -> bool:
@@ -136,4 +149,7 @@ def edited(text: str, wanted: Table) -> bytes:
 
 
 def validate(release: Path) -> None:
-    run(launcher(release), "run", "--config", SETTINGS, "--check", lines=1)
+    if "commands" in current():  # checking them loads the recogniser
+        memory.make_room(memory.CHECKING_MB)
+    with waiting("checking the settings"):
+        run(launcher(release), "run", "--config", SETTINGS, "--check", lines=1)

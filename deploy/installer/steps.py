@@ -6,8 +6,20 @@ from copy import deepcopy
 from pathlib import Path
 
 from duomic.errors import DuomicError
-from installer import assistant, bootfile, firmware, paths, release, services, settings, system
+from installer import (
+    assistant,
+    bootfile,
+    firmware,
+    kernels,
+    memory,
+    paths,
+    release,
+    services,
+    settings,
+    system,
+)
 from installer.changes import Changes, put, undo
+from installer.progress import waiting
 from installer.record import AUDIO_USER, Record
 
 
@@ -19,18 +31,11 @@ def install(options: Namespace) -> Changes:
     record = _choices(before, options)
     table, files = _wanted_settings(before, record, options)
 
-    # None of these disturbs the release that is running.
-    packages = system.PACKAGES + assistant.PACKAGES * (record.assistant == "installed")
-    system.install_packages(changes, packages, options.wheelhouse)
-    system.create_accounts(changes, record.audio_user)
-    new = release.build(changes, options.wheelhouse, keep=[before.release, before.previous])
-    assistant.build(changes, record, options.assistant, options.wheelhouse)
-    if options.typed_commands:
-        release.get_typed_model(changes, new, options.wheelhouse)
+    status = services.status()
+    new, new_kernels = _prepare(changes, before, record, options)
     if new.name != record.release:
         record.previous, record.release = record.release, new.name
 
-    status = services.status()
     try:
         _configure(changes, record, table, files, new, validate=new.name != before.release)
         for path in options.model:
@@ -50,7 +55,7 @@ def install(options: Namespace) -> Changes:
         if not before.release:
             changes.commit()  # there is nothing to go back to
         if system.booted():
-            _restart_and_verify(changes, record, status, "mqtt" in table)
+            _restart_and_verify(changes, record, status, uses_broker="mqtt" in table, new_kernels=new_kernels)
         if before.release:
             _place(changes, recovery)
     except BaseException as error:
@@ -61,11 +66,27 @@ def install(options: Namespace) -> Changes:
         raise
     changes.commit()
     if not changes.preview:
-        release.prune(paths.RELEASES, record.release, record.previous)
-        release.prune(paths.ASSISTANTS, record.assistant_release)
+        with waiting("deleting older releases"):
+            release.prune(paths.RELEASES, record.release, record.previous)
+            release.prune(paths.ASSISTANTS, record.assistant_release)
         if firmware.CONFIG.exists() and not bootfile.FORM.exists():
             put(bootfile.FORM, bootfile.blank(), mode=None)
     return changes
+
+
+def _prepare(changes: Changes, before: Record, record: Record, options: Namespace) -> tuple[Path, bool]:
+    """All that is done beside the running release. Returns the new one, and whether it has new kernels."""
+    packages = system.PACKAGES + assistant.PACKAGES * (record.assistant == "installed")
+    missing = system.missing_packages(packages)
+    if missing and changes.step(f"install packages: {' '.join(missing)}"):
+        memory.make_room(memory.PACKAGES_MB)
+        system.install_packages(missing, options.wheelhouse)
+    system.create_accounts(changes, record.audio_user)
+    new = release.build(changes, options.wheelhouse, keep=[before.release, before.previous])
+    assistant.build(changes, record, options.assistant, options.wheelhouse)
+    if options.typed_commands:
+        kernels.get_typed_model(changes, new, options.wheelhouse)
+    return new, kernels.provide(changes, new, options.wheelhouse)
 
 
 def _choices(before: Record, options: Namespace) -> Record:
@@ -94,7 +115,7 @@ def _wanted_settings(before: Record, record: Record, options: Namespace) -> tupl
     if options.settings:
         incoming = settings.read(options.settings)
         files += settings.take_files(incoming, options.settings.parent)
-        settings.merge(table, incoming)
+        settings.apply(table, incoming)
     if options.board:
         settings.merge(table, {"capture": {"board": options.board}})
     for path in [*files, *options.model]:
@@ -130,10 +151,10 @@ def _place(changes: Changes, files: services.Files) -> None:
 
 
 def _restart_and_verify(
-    changes: Changes, record: Record, earlier: dict[str, object], uses_broker: bool
+    changes: Changes, record: Record, earlier: dict[str, object], *, uses_broker: bool, new_kernels: bool
 ) -> None:
-    stopped = [unit for unit in (services.UNIT, record.assistant_unit) if unit and not services.running(unit)]
-    changed = changes.paths + [paths.UNITS / unit for unit in stopped]
+    stopped = [unit for unit in (paths.UNIT, record.assistant_unit) if unit and not system.running(unit)]
+    changed = changes.paths + [paths.UNITS / unit for unit in stopped + [paths.UNIT] * new_kernels]
     if not changed or not changes.step("restart what changed, and listen to the result"):
         return
     services.restart(changed, record)
@@ -184,7 +205,7 @@ def boot() -> None:
 
 def _configure_at_boot(incoming: settings.Table, files: list[Path]) -> None:
     changes, record, table = Changes(paths.UNDO), Record.load(), settings.current()
-    bootfile.apply(table, incoming)
+    settings.apply(table, incoming)
     try:
         _configure(changes, record, table, files, paths.CURRENT.resolve(), validate=False)
         changes.write(paths.RECORD, record.dump())
@@ -214,7 +235,8 @@ def remove(options: Namespace) -> Changes:
         folders += [paths.SETTINGS.parent, paths.STATE, paths.AUDIO_HOME, paths.ASSISTANT_STATE]
     for folder in folders:
         if folder.exists() and changes.step(f"remove {folder}"):
-            shutil.rmtree(folder)
+            with waiting("deleting"):
+                shutil.rmtree(folder)
     for user in ("duomic", AUDIO_USER) if options.purge else ():
         if system.uid(user) is not None and changes.step(f"remove user {user}"):
             system.run("userdel", user)

@@ -12,6 +12,7 @@ from pathlib import Path
 from duomic.errors import DuomicError
 from installer.changes import Changes
 from installer.paths import AUDIO_HOME, MODELS, STATE
+from installer.progress import waiting
 from installer.record import AUDIO_USER
 
 PACKAGES = [
@@ -22,13 +23,19 @@ PACKAGES = [
 
 
 def run(*command: object, env: dict[str, str] | None = None, stdin: str = "", lines: int = 8) -> str:
-    """Return the output, or raise with its last `lines`."""
+    """Return the output, or raise with its last `lines`. For one line, both streams are read in order."""
     words = [str(word) for word in command]
     done = subprocess.run(
-        words, input=stdin, capture_output=True, text=True, errors="replace", env=os.environ | (env or {})
+        words,
+        input=stdin,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT if lines == 1 else subprocess.PIPE,
+        text=True,
+        errors="replace",
+        env=os.environ | (env or {}),
     )
     if done.returncode:
-        output = (done.stdout + done.stderr).strip().splitlines()[-lines:]
+        output = (done.stdout + (done.stderr or "")).strip().splitlines()[-lines:]
         reason = "\n".join(output) or f"exit status {done.returncode}"
         if lines == 1:
             raise DuomicError(reason.removeprefix("duomic: "))
@@ -42,6 +49,10 @@ def succeeds(*command: object) -> bool:
     except (DuomicError, FileNotFoundError):
         return False
     return True
+
+
+def running(unit: str) -> bool:
+    return succeeds("systemctl", "is-active", unit)
 
 
 def booted() -> bool:
@@ -66,13 +77,22 @@ def require_root() -> None:
         raise DuomicError("this needs root: run it with sudo")
 
 
-def install_packages(changes: Changes, wanted: list[str], wheelhouse: Path | None) -> None:
+def require_tools(job: str, packages: dict[str, str]) -> None:
+    """`packages` gives the Debian package of each command, or of each file by its absolute path."""
+    missing = [name for tool, name in packages.items() if not shutil.which(tool, os.F_OK)]
+    if missing:
+        raise DuomicError(f"{job} needs more tools: sudo apt install {' '.join(missing)}")
+
+
+def missing_packages(wanted: list[str]) -> list[str]:
     rows = run("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package}\n").splitlines()
     if "installed pulseaudio" in rows:  # the two conflict, and it routes ALSA to pipewire-pulse itself
         wanted = [name for name in wanted if name != "pipewire-alsa"]
-    missing = [name for name in wanted if f"installed {name}" not in rows]
-    if not missing or not changes.step(f"install packages: {' '.join(missing)}"):
-        return
+    return [name for name in wanted if f"installed {name}" not in rows]
+
+
+@waiting("installing packages")
+def install_packages(missing: list[str], wheelhouse: Path | None) -> None:
     quiet = {"DEBIAN_FRONTEND": "noninteractive"}
     apt = ["apt-get", "-oDPkg::Lock::Timeout=300", "--yes", "--no-install-recommends", "--no-remove"]
     succeeds("dpkg", "--configure", "--pending")  # what an interrupted run left

@@ -10,7 +10,7 @@ import tomllib
 import numpy as np
 import pytest
 
-from rigs import roots
+from rigs import evening, roots
 from rigs.alsa import until
 from rigs.hosts import SUDO_PASSWORD, Network
 from rigs.roots import REPO, put, run
@@ -86,11 +86,11 @@ class Fleet:
             "ansible_ssh_common_args": "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null",
             "ansible_control_path_dir": str(self.folder / "ssh"),
             "duomic_settings_rig": {"capture": {"device": "card"}},
-            "duomic_wheelhouse": str(roots.wheelhouse("amd64")),
+            "duomic_wheelhouse": str(roots.compiled_wheelhouse("amd64")),
             "duomic_models": [str(shutil.copy(REPO / "models/noise.npz", self.folder / "tap.npz"))],
         }
         put(inventory / "group_vars/all/rig.yml", json.dumps(rig))
-        wheels = {"duomic_wheelhouse": str(roots.wheelhouse("amd64", "bookworm"))}
+        wheels = {"duomic_wheelhouse": str(roots.compiled_wheelhouse("amd64", "bookworm"))}
         put(inventory / "host_vars/bedroom.yml", json.dumps(wheels))
 
     def play(self, playbook, source, *arguments, succeeds=True, **variables):
@@ -125,7 +125,7 @@ def settings(host):
 def belongings(host):
     """What no upgrade may change."""
     return host.sh(
-        "cat /etc/duomic/duomic.toml /var/lib/duomic/state.json || true; md5sum /var/lib/duomic/models/*"
+        "cat /etc/duomic/duomic.toml /var/lib/duomic/state.json || true; md5sum /var/lib/duomic/models/*.npz"
     )
 
 
@@ -136,7 +136,7 @@ def started(host):
 @pytest.fixture(scope="module")
 def fleet(network, tools, make_source):
     fleet = Fleet(network, tools, make_source)
-    fleet.play("broker.yml", fleet.first)
+    fleet.play("broker.yml", fleet.first, mosquitto_page_users={"web": "page"})
     return fleet
 
 
@@ -160,7 +160,7 @@ def test_check_on_bare_devices_changes_nothing(fleet):
 def test_provisioning_adopts_a_device_and_brings_every_voice_to_the_broker(fleet):
     lounge = fleet.lounge
     shutil.copytree(fleet.first, lounge.share / "source")
-    shutil.copytree(roots.wheelhouse("amd64"), lounge.share / "wheels")
+    shutil.copytree(roots.compiled_wheelhouse("amd64"), lounge.share / "wheels")
     put(lounge.share / "own.toml", "[capture]\ndevice = 'card'\n[cleaner]\nstrength = 0.7\n")
     lounge.sh("/srv/source/deploy/install --wheelhouse /srv/wheels --settings /srv/own.toml")
     lounge.sh("cp /srv/source/models/music.npz /var/lib/duomic/models/mine.npz")
@@ -189,6 +189,12 @@ def test_a_device_s_account_reaches_only_its_own_topics(fleet):
     refusal = fleet.broker.sh(f"mosquitto_pub {login} -q 1 -t duomic/bedroom/set/mute -m ON 2>&1 || true")
     assert "Not authorized" in refusal
     assert fleet.broker.sh(f"mosquitto_sub {login} -t 'duomic/bedroom/#' -W 2 2>/dev/null || true") == ""
+
+
+def test_a_reader_cannot_use_the_page_s_topics_which_carry_the_raw_microphones(fleet):
+    ask = "mosquitto_pub -V 5 -q 1 -t duomic/kitchen/web/request/x -m '{{}}' {} 2>&1 || true"
+    assert "Not authorized" in fleet.broker.sh(ask.format(READER))
+    assert "Not authorized" not in fleet.broker.sh(ask.format("-u web -P page"))
 
 
 def test_a_device_cannot_take_another_account_by_its_id(fleet):
@@ -225,6 +231,21 @@ def test_a_setting_comes_and_goes_and_only_firmware_reboots(fleet):
     assert "dtoverlay=duomic" in kitchen.sh("cat /boot/firmware/config.txt")
     fleet.play("provision.yml", fleet.first, limit)
     assert settings(kitchen) == before
+
+
+def test_typed_commands_are_added_to_a_device_that_runs(fleet):
+    lounge = fleet.lounge
+    variables = {
+        "duomic_typed_commands": True,
+        "duomic_files": [str(put(fleet.folder / "commands.toml", evening.COMMANDS))],
+        "duomic_settings_x": {"commands": {"file": "commands.toml"}, "cleaner": {"strength": 1.0}},
+    }
+    fleet.play("provision.yml", fleet.first, "--limit=lounge", **variables)
+    lounge.play(evening.scene().mix)
+    intent = json.loads(bytes.fromhex(fleet.message(f"duomic/{state(lounge)['id']}/intent")))
+    assert intent["text"] == evening.SENTENCE
+    assert lounge.checksums("/var/cache/duomic/kernels/*") == lounge.checksums("/opt/duomic/current/kernels")
+    fleet.play("provision.yml", fleet.first, "--limit=lounge")
 
 
 def test_a_silently_broken_release_goes_back_and_stops_the_rollout(fleet):
@@ -280,5 +301,8 @@ def test_removal_restores_the_boot_files_and_closes_the_accounts(fleet):
         assert host.sh("cat /boot/firmware/*.txt") == roots.CMDLINE_TXT + roots.CONFIG_TXT
         assert host.sh("ls /opt; ps -o cmd= -u duomic,duomic-audio || true") == ""
         assert "tap.npz" in host.sh("ls /var/lib/duomic/models")
-    assert re.findall(r"^(.+):", fleet.broker.sh("cat /etc/mosquitto/passwd"), re.M) == ["homeassistant"]
+    assert re.findall(r"^(.+):", fleet.broker.sh("cat /etc/mosquitto/passwd"), re.M) == [
+        "homeassistant",
+        "web",
+    ]
     assert set(fleet.play("remove.yml", fleet.first)[0].values()) == {0}

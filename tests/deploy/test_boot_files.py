@@ -121,7 +121,7 @@ def on_device(tmp_path, data):
     """The settings that the daemon gets from a form."""
     (tmp_path / "duomic.txt").write_bytes(data)
     table = {"version": 1}
-    bootfile.apply(table, bootfile.entries(tmp_path / "duomic.txt"))
+    settings.apply(table, bootfile.entries(tmp_path / "duomic.txt"))
     (tmp_path / "duomic.toml").write_bytes(settings.edited(settings.HEADER, table))
     loaded = load(tmp_path / "duomic.toml")
     loaded.require_consent()

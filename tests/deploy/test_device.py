@@ -40,17 +40,13 @@ def settings(pi):
     return tomllib.loads(pi.sh("cat /etc/duomic/duomic.toml"))
 
 
-def kernels(pi, folder):
-    return pi.sh(f"cd {folder} && find . -type f -exec md5sum {{}} + | sort")
-
-
 def test_one_command_installs_and_the_first_start_compiles_nothing(pi):
     assert "Reboot to finish" in pi.sh(f"{INSTALL} --settings /srv/own.toml --board respeaker-v1")
     pi.reboot()
     pi.sh("duomic-install health")
     assert re.fullmatch("pi-[0-9a-f]{6}", settings(pi)["device"]["id"])
     assert pi.sh("cat /boot/firmware/config.txt").startswith(roots.CONFIG_TXT)
-    assert kernels(pi, "/var/cache/duomic/kernels/*") == kernels(pi, "/opt/duomic/current/kernels") != ""
+    assert pi.checksums("/var/cache/duomic/kernels/*") == pi.checksums("/opt/duomic/current/kernels") != ""
     assert pi.sh("systemctl --failed --no-legend") == ""
     assert pi.sh("stat -c '%U %G %a' /etc/duomic/duomic.toml") == "root duomic 640\n"
     assert pi.sh(INSTALL) == "nothing to change\n"
@@ -191,11 +187,11 @@ def test_an_installed_assistant_wakes_through_duomic(pi):
     from installer.assistant import tree
 
     tree(assistant.CHECKOUT).copy(pi.share / "assistant")
-    pi.sh(f"{INSTALL} --assistant /srv/assistant")
+    pi.sh(f"{INSTALL} --assistant /srv/assistant --typed-commands")
     assert pi.sh(f"{INSTALL} --assistant /srv/assistant") == "nothing to change\n"
     pi.reboot()
     wake(pi)
-    assert kernels(pi, "/var/cache/duomic/kernels/*") == kernels(pi, "/opt/duomic/current/kernels")
+    assert pi.checksums("/var/cache/duomic/kernels/*") == pi.checksums("/opt/duomic/current/kernels")
     assert "panel" not in settings(pi)  # duomic keeps the LEDs and the button
     assert "127.0.0.1:6055" in pi.sh("ss -Hltn")
     until(lambda: "lva" not in json.loads(pi.sh("cat /run/duomic/status.json"))["problems"], 120)

@@ -8,6 +8,7 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -18,7 +19,7 @@ import pytest
 import soundfile
 
 from duomic.storage import audio
-from rigs import assistant, roots
+from rigs import assistant, evening, roots
 from rigs.alsa import until
 from rigs.roots import REPO, put, run
 
@@ -60,7 +61,9 @@ def test_the_installer_has_the_kernel_s_file_systems_inside_the_image(tmp_path):
 def image(network):
     if built := os.environ.get("DUOMIC_TEST_IMAGE"):
         return Path(built)
-    options = ["--wheelhouse", roots.wheelhouse("arm64", assistant=assistant.CHECKOUT)]
+    wheels = shutil.copytree(roots.compiled_wheelhouse("arm64"), network.folder / "wheels")
+    shutil.copytree(roots.wheelhouse("arm64", assistant=assistant.CHECKOUT), wheels, dirs_exist_ok=True)
+    options = ["--wheelhouse", wheels, "--typed-commands"]
     options += ["--assistant", assistant.CHECKOUT] if assistant.CHECKOUT else []
     run(BUILD, roots.base_image(), network.folder / "duomic.img", *options)
     return network.folder / "duomic.img"
@@ -145,6 +148,8 @@ def guest(network, image, broker):
     imager |= {"manage_etc_hosts": True, "resize_rootfs": False}  # the base image has no resize2fs
     run("mcopy", "-o", "-i", fat, "-", "::user-data", input=f"#cloud-config\n{json.dumps(imager)}\n")
     form = run("mtype", "-i", fat, "::duomic.txt") + "device = 'hw:Loopback,1,7'\n"
+    form += "[commands]\nfile = 'commands.toml'\n"
+    run("mcopy", "-i", fat, "-", "::commands.toml", input=evening.COMMANDS)
     for name, value in {
         "host": "10.0.2.2",
         "username": "flashed",
@@ -210,6 +215,14 @@ def test_the_cleaned_voice_reaches_the_broker(guest, broker):
 
 
 @emulated
+def test_a_request_over_a_tv_ends_in_an_intent(guest, broker):
+    guest.play(evening.scene().mix)
+    intent = json.loads(run(*broker, "-t", "duomic/+/intent", "-C", 1))
+    print(intent)
+    assert (intent["event_type"], intent["text"]) == (evening.INTENT, evening.SENTENCE)
+
+
+@emulated
 def test_the_kernels_from_the_build_are_used(guest):
     listing = "find . -type f -exec md5sum {} + | sort"
     assert (
@@ -231,7 +244,7 @@ def test_it_fits_in_memory_with_the_assistant_and_leaves_the_card_alone(guest):
         done
         systemd-analyze blame | grep duomic; grep oom_kill /proc/vmstat""")
     print(report)
-    assert "oom_kill 0" in report
+    assert "oom_kill 0" in report and re.search(r"Swap: +0 ", report)
     assert f"\n{400 << 20}\n" in report
     assert int(re.search(r"Mem:.* (\d+)", report)[1]) > 50  # MB available
     written = guest.sh(

@@ -1,6 +1,8 @@
 """The installer's parts that need no device."""
 
 import importlib.util
+import io
+import platform
 import re
 import shutil
 import subprocess
@@ -15,11 +17,23 @@ from packaging.requirements import Requirement
 
 from duomic import DuomicError
 from duomic.recognition.typed import weights
-from installer import assistant, changes, image, release, services, settings, system, wheelhouse
+from duomic.tools import typed_model
+from installer import (
+    assistant,
+    changes,
+    image,
+    kernels,
+    memory,
+    progress,
+    release,
+    services,
+    settings,
+    system,
+    wheelhouse,
+)
 from installer.changes import Changes, undo
 from installer.record import Record
-from rigs import moonshine
-from rigs.broker import Broker
+from rigs.broker import Broker, until
 from rigs.roots import REPO, put, run
 
 
@@ -103,10 +117,15 @@ def test_a_release_has_one_name_however_it_travels(tmp_path):
 
 
 @pytest.mark.parametrize("installed", ["", "installed pulseaudio"])
-def test_alsa_programs_get_a_route_to_pipewire(tmp_path, monkeypatch, installed):
+def test_alsa_programs_get_a_route_to_pipewire(monkeypatch, installed):
     monkeypatch.setattr(system, "run", lambda *command: installed)
-    system.install_packages(preview := Changes(tmp_path, preview=True), system.PACKAGES, None)
-    assert ("pipewire-alsa" in preview.done[0].split()) == (not installed)  # apt would have to remove it
+    assert ("pipewire-alsa" in system.missing_packages(system.PACKAGES)) == (not installed)
+
+
+@pytest.mark.parametrize(("host", "audio"), [("hub.local", "off"), ("localhost", None), ("127.0.0.1", None)])
+def test_only_a_broker_across_the_network_gets_no_audio_by_default(host, audio):
+    settings.apply(table := {}, {"mqtt": {"host": host}})
+    assert table["mqtt"].get("audio") == audio
 
 
 @pytest.fixture
@@ -163,17 +182,51 @@ def test_an_adopted_assistant_s_wake_word_is_followed(tmp_path, arguments):
     assert services.FOLLOW not in services.files(record, tmp_path)
 
 
-@pytest.mark.slow
-def test_the_typed_model_is_taken_from_a_wheelhouse_once(tmp_path, monkeypatch, model_directory):
-    monkeypatch.setattr(release, "MODELS", model_directory)
-    script = f'#!/bin/sh\n[ "$2" = --warm ] || exec {sys.executable} -m duomic "$@"'  # other tests warm
-    put(release.launcher(tmp_path), script).chmod(0o755)
-    (wheel,) = moonshine.folder().glob("*.whl")
-    assert wheelhouse.TYPED_MODEL[1].replace("-", "_").replace("==", "-") in wheel.name
-    (tmp_path / wheel.name).symlink_to(wheel)
-    for steps in (1, 0):
-        release.get_typed_model(made := Changes(tmp_path / "undo"), tmp_path, tmp_path)
-        assert len(made.done) == steps and weights.path().stat().st_mode & 0o004
+def test_the_installer_and_the_daemon_agree_on_the_typed_model(model_directory):
+    assert model_directory / kernels.TYPED_MODEL == weights.path()
+    assert wheelhouse.TYPED_WHEEL[1].replace("-", "_").replace("==", "-") in typed_model.URL
+
+
+@pytest.mark.parametrize(
+    ("carried", "typed", "compiles"),
+    [(None, False, True), ("plain", False, False), ("plain", True, True), ("typed", False, False)],
+)
+def test_room_is_made_for_compiling_unless_the_wheelhouse_has_every_kernel(
+    tmp_path, monkeypatch, carried, typed, compiles
+):
+    asked, built = [], tmp_path / "release"
+    monkeypatch.setattr(kernels, "MODELS", tmp_path)
+    monkeypatch.setattr(memory, "make_room", asked.append)
+    put(release.launcher(built), "#!/bin/sh\n", 0o755)
+    if typed:
+        put(tmp_path / kernels.TYPED_MODEL, "")
+    if carried:
+        archive = tmp_path / kernels.archive_name("{}.{}".format(*sys.version_info), platform.machine())
+        kernels.pack(put(tmp_path / "made/a/b.nbc", "code").parents[1], archive, typed=carried == "typed")
+    assert [kernels.provide(Changes(tmp_path / "undo"), built, tmp_path) for _ in range(2)] == [True, False]
+    assert asked == [memory.COMPILING_MB if compiles else memory.LOADING_MB]
+    assert (built / "kernels/a/b.nbc").exists() == bool(carried)
+
+
+def test_a_damaged_archive_of_kernels_is_named(tmp_path):
+    with pytest.raises(DuomicError, match=r"kernels\.zip is damaged"):
+        kernels.unpack(put(tmp_path / "kernels.zip", "cut short"), tmp_path)
+
+
+def test_a_long_step_is_announced_and_a_quick_one_is_not(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", shown := io.StringIO())
+    monkeypatch.setattr(progress, "DELAY_S", 3600)
+    with progress.waiting("quick"):
+        pass
+    monkeypatch.setattr(progress, "DELAY_S", 0)
+    with progress.waiting("long"):
+        until(shown.getvalue)
+    assert shown.getvalue() == "long...\n"
+
+
+def test_a_command_s_last_line_is_quoted_and_not_its_progress():
+    with pytest.raises(DuomicError, match=r"^not well$"):
+        system.run("sh", "-c", "echo listening... >&2; echo not well; false", lines=1)
 
 
 def test_a_wake_word_model_is_copied_with_its_weights(tmp_path):

@@ -157,6 +157,9 @@ class Host:
             return run(*self.command(script), input=input)
         return subprocess.run(self.command(script), input=input, capture_output=True, text=True)
 
+    def checksums(self, folder):
+        return self.sh(f"cd {folder} && find . -type f -exec md5sum {{}} + | sort")
+
     def play(self, samples):
         mask = os.umask(0)  # the card maps its sound for writing, and runs as the service's user
         try:

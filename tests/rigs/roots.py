@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 REPO = Path(__file__).parents[2]
 CACHE = Path.home() / ".cache/duomic-rigs"
 UV = Path(sys.executable).with_name("uv")
 PYTHONS = {"trixie": "3.13", "bookworm": "3.11"}
+MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 CONFIG_TXT = "dtparam=audio=on\n\n[cm5]\ndtoverlay=dwc2,dr_mode=host\n\n[all]\n"
 CMDLINE_TXT = "console=tty1 root=PARTUUID=d00a1c00-02 rootfstype=ext4 rootwait\n"
 
@@ -47,27 +49,34 @@ def root(architecture: str, suite: str = "trixie") -> Path:
 
 
 def wheelhouse(architecture: str, suite: str = "trixie", assistant: Path | None = None) -> Path:
-    """The product's own wheelhouse, with the Debian packages that the root lacks."""
+    """The product's own wheelhouse with the typed model, and the Debian packages that the root lacks."""
 
     def build(path):
-        machine = {"amd64": "x86_64", "arm64": "aarch64"}[architecture]
-        options = [
-            "--python",
-            PYTHONS[suite],
-            "--machine",
-            machine,
-            *(["--assistant", assistant] if assistant else []),
-        ]
-        run(shutil.which("python3"), REPO / "deploy/build-wheelhouse", path, *options)
+        _build_wheelhouse(path, architecture, suite, *(["--assistant", assistant] if assistant else []))
         packages = run(REPO / "deploy/install", "packages", *["--assistant=yes"] * bool(assistant)).split()
         download_debs(architecture, suite, path, *packages)
 
-    pins = hashlib.sha256(
-        (REPO / "deploy/requirements.txt").read_bytes() + (REPO / "pyproject.toml").read_bytes()
-    )
-    return cached(
-        f"wheelhouse-{architecture}-{suite}{'-assistant' * bool(assistant)}-{pins.hexdigest()[:8]}", build
-    )
+    pins = hashlib.sha256((REPO / "deploy/requirements.txt").read_bytes()).hexdigest()[:8]
+    return cached(f"wheelhouse-{architecture}-{suite}{'-assistant' * bool(assistant)}-{pins}", build)
+
+
+def wheelhouse_for_kernels(architecture: str, suite: str = "trixie") -> Path:
+    """A copy, in which compiled kernels last from run to run."""
+    plain = wheelhouse(architecture, suite)
+    return cached(f"{plain.name}-compiled", lambda path: run("cp", "--archive", "--link", plain, path))
+
+
+@cache
+def compiled_wheelhouse(architecture: str, suite: str = "trixie") -> Path:
+    """With the kernels of the present source."""
+    folder = wheelhouse_for_kernels(architecture, suite)
+    _build_wheelhouse(folder, architecture, suite, "--compile")
+    return folder
+
+
+def _build_wheelhouse(folder: Path, architecture: str, suite: str, *options: object) -> None:
+    target = ["--python", PYTHONS[suite], "--machine", MACHINES[architecture], "--typed-commands"]
+    run(shutil.which("python3"), REPO / "deploy/build-wheelhouse", folder, *target, *options)
 
 
 def download_debs(architecture: str, suite: str, folder: Path, *packages: str) -> None:

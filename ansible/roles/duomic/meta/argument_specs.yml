@@ -19,7 +19,7 @@ argument_specs:
       duomic_wheelhouse:
         type: str
         default: ""
-        description: A folder on the controller, from deploy/build-wheelhouse, for devices with no internet.
+        description: A folder on the controller, from deploy/build-wheelhouse, for devices with no internet. With --compile, it spares them compiling.
       duomic_reboot:
         type: bool
         default: true

@@ -43,7 +43,7 @@
   when:
     - not ansible_check_mode
     - duomic_wheelhouse | length > 0
-    - duomic_plan.stdout is search('would (build|install packages)')
+    - duomic_plan.stdout is search('would (build|install packages|get the model|prepare the kernels)')
 
 - name: Give the device its account on the broker
   ansible.builtin.include_tasks: account.yml
