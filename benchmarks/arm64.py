@@ -1,74 +1,94 @@
-"""Count the cleaner's instructions on an emulated Cortex-A53, and compare its output with this machine's.
+"""Count the signal path's instructions on an emulated Cortex-A53, and compare its output with this machine's.
 
     sudo .venv/bin/python benchmarks/arm64.py
 
-Needs what `make test-slow` installs. The first run builds a Debian arm64 root and compiles under emulation.
+A TV talks throughout, and nobody else does. Echo cancelling, the wake word and typed commands are on.
 """
 
-import os
 import platform
-import re
-import shutil
-import subprocess
 import sys
 import tempfile
-from functools import partial
+from collections import defaultdict
 from pathlib import Path
 
+import emulation
 import numpy as np
 
 from duomic import RATE, Cleaner
-from duomic.kernels.jit import kernel
-from duomic.separation.band_network import infer
-from duomic.separation.closed_form import closed_form
-from duomic.separation.layout import BLOCK
-from duomic.separation.live.em import accumulate, observe
-from duomic.separation.live.post_filter import post_filter
-from duomic.separation.live.stream import analyse
+from duomic.echo.canceller import EchoCanceller
+from duomic.pipeline import Pipeline
+from duomic.recognition.commands import load_commands
+from duomic.recognition.spotter import Spotter
+from duomic.recognition.wake.detector import WakeDetector
+from duomic.recognition.wake.listener import WakeListener
 
 HERE = Path(__file__).resolve().parent
-SECONDS = 8
+BLOCK = 1024  # samples
+SETTLING, COUNTED = 96, 128  # blocks
+# Each case: whether the TV's place is remembered, and whether the device itself plays music.
+CASES = {"New TV": (False, False), "Remembered TV": (True, False), "Remembered TV, playing": (True, True)}
 
 
-@kernel
-def stage(number, state, source_model, post):
-    """One kernel of the cleaner, called from compiled code as the cleaner calls it."""
-    s, source = state[()], source_model[()]
-    if number == 0:
-        observe(s, source.features[1:-1])
-    elif number == 1:
-        infer(source)
-    elif number == 2:
-        accumulate(s, source.outputs[:])
-    elif number == 3:
-        closed_form(s.background[:], s.voice_with_prior[:], s.softness[:], s.projector[:])
-    elif number == 4:
-        post_filter(s, source, post[()])
-    else:
-        analyse(s)
-
-
-def stages(cleaner, x):
-    """Name, calls a second, and a call."""
-    blocks, records = RATE / BLOCK, (cleaner._state, cleaner._source_model, cleaner._post)
-    rates = dict.fromkeys(("Features", "Source model", "Correlations", "Closed form"), blocks)
-    rates |= dict.fromkeys(("Post-filter", "Analysis"), 2 * blocks)
-    return [
-        ("Whole cleaner", 1 / SECONDS, lambda: [cleaner.process(block) for block in x.reshape(-1, BLOCK, 2)]),
-        *((name, rate, partial(stage, i, *records)) for i, (name, rate) in enumerate(rates.items())),
-    ]
+def everything_on(room):
+    cleaner, commands = Cleaner(room=room), load_commands(HERE / "home.toml")
+    echo, wake = EchoCanceller(lag=cleaner.delay), WakeListener(commands.detector_word, cleaner)
+    pipeline = Pipeline(cleaner, echo=echo, wake=wake, recogniser=Spotter(commands))
+    pipeline.warm_up()
+    return pipeline
 
 
 def guest(folder):
-    """Each getppid() tells the plugin to report."""
-    x, cleaner = np.load(folder / "in.npy"), Cleaner()
-    np.save(folder / "out.npy", cleaner.process(x))
-    for _, _, call in stages(cleaner, x)[1:]:
-        call()
-    for _, _, call in stages(cleaner, x):
-        os.getppid()
-        call()
-        os.getppid()
+    stack = []
+
+    def meter(owner, method, stage):
+        """Report the method's own instructions, without those of the metered methods that it calls."""
+        inner = getattr(owner, method)
+
+        def metered(*arguments, **options):
+            if not stack:
+                return inner(*arguments, **options)
+            emulation.report(stack[-1])
+            stack.append("Wake word: second cleaner" if stage == "Cleaner" and stack[1:] else stage)
+            result = inner(*arguments, **options)
+            emulation.report(stack.pop())
+            return result
+
+        setattr(owner, method, metered)
+
+    guard = type(EchoCanceller().guard)
+    meter(EchoCanceller, "cancel", "Echo: canceller")
+    meter(guard, "admit", "Echo: guard")
+    meter(guard, "suppress", "Echo: guard")
+    meter(Cleaner, "outputs", "Cleaner")
+    meter(WakeListener, "process", "Wake word: the rest")
+    meter(WakeDetector, "process", "Wake word: detectors")
+    meter(Spotter, "process", "Commands waiting")
+    for known, playing in CASES.values():
+        pipeline, voice = everything_on(folder / "room.npz" if known else None), []
+        for number, block in enumerate(np.load(folder / f"{playing}.npy")):
+            if number == SETTLING:
+                stack.append("Pipeline")
+                emulation.report("start")
+            voice.append(pipeline.process(*block).voice)
+        emulation.report(stack.pop())
+    np.save(folder / "voice.npy", Cleaner().process(np.load(folder / "demo.npy")))
+
+
+def write_scenes(folder):
+    """Blocks of the microphones and the playback, with and without music, and a room file with the TV."""
+    from rigs import scenes
+
+    length = (SETTLING + COUNTED) * BLOCK
+    music = scenes.music(length / RATE)
+    tv, echo = scenes.images([scenes.clip("tv"), np.pad(music, (BLOCK // 2, 20 * RATE))])
+    tv += np.random.default_rng(0).normal(0, scenes.LEVEL / 300, tv.shape)
+    for playing in (False, True):
+        both = np.array([(tv + playing * echo)[:length], playing * np.c_[music, music]], np.float32)
+        np.save(folder / f"{playing}.npy", both.reshape(2, -1, BLOCK, 2).swapaxes(0, 1).copy())
+    cleaner = Cleaner()
+    cleaner.process(tv[length:][: 8 * RATE])
+    assert cleaner.remember_tv()
+    cleaner.save_room(folder / "room.npz")
 
 
 def host():
@@ -77,73 +97,28 @@ def host():
 
     from duomic.storage import audio
     from duomic.tools import scores
-    from rigs import roots
 
-    def install(path):
-        target = ["--python-version=3.13", "--python-platform=aarch64-manylinux_2_28", "--only-binary=:all:"]
-        roots.run(
-            roots.UV,
-            "pip",
-            "install",
-            "--target",
-            path,
-            *target,
-            "numba",
-            "rocket-fft",
-            "scipy",
-            "soundfile",
-            "soxr",
-        )
-
-    root, site = roots.root("arm64"), roots.cached("arm64-site", install)
-    x = audio.read(audio.DEMO)[0][: SECONDS * RATE]
+    demo = audio.read(audio.DEMO)[0][: 8 * RATE]
     with tempfile.TemporaryDirectory() as name:
-        folder, package = Path(name), roots.CACHE / "arm64-duomic"
-        roots.run(
-            roots.UV,
-            "pip",
-            "install",
-            "-p",
-            sys.executable,
-            "--target",
-            package,
-            "--no-deps",
-            "--reinstall",
-            HERE.parent,
-        )
-        roots.run("gcc", "-O2", "-shared", "-fPIC", "-o", folder / "count.so", HERE / "count_instructions.c")
-        np.save(folder / "in.npy", x)
-        environment = {"PYTHONPATH": f"{site}:{package}", "OPENBLAS_NUM_THREADS": "1"}
-        environment |= {
-            "NUMBA_CACHE_DIR": f"{package}-cache",
-            "NUMBA_CPU_NAME": "cortex-a53",
-            "NUMBA_CPU_FEATURES": "",
-        }
-        qemu = ["/usr/bin/qemu-aarch64", "-cpu", "cortex-a53", "-L", root]
-        script = shutil.copy(__file__, folder)  # so that `stage` is compiled anew
-        python = [root / "usr/bin/python3", script, folder]
-        subprocess.run([*qemu, *python], env=environment, check=True)  # compiling is quicker with no plugin
-        log = subprocess.run(
-            [*qemu, "-plugin", folder / "count.so", *python],
-            env=environment,
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-        theirs = np.load(folder / "out.npy")
-    cleaner = Cleaner()
-    counts = np.array(re.findall(r"counted (\d+) (\d+) (\d+)", log.stderr), float)[1::2]
+        write_scenes(folder := Path(name))
+        np.save(folder / "demo.npy", demo)
+        _, counts = emulation.run(__file__, folder)
+        agreement = scores.si_sdr(np.load(folder / "voice.npy"), Cleaner().process(demo))
+    millions, cases = defaultdict(lambda: dict.fromkeys(CASES, 0.0)), iter(CASES)
+    for count in counts:
+        if count.label == "start":
+            case = next(cases)
+        else:
+            for stage in (count.label, "Total"):
+                millions[stage][case] += count.instructions / 1e6 * RATE / (COUNTED * BLOCK)
     rows = [
-        {
-            "Stage": name,
-            "Million instructions per s": round(every * rate / 1e6, 1),
-            "NEON share of arithmetic": f"{vector / (vector + scalar):.0%}",
-        }
-        for (name, rate, _), (every, vector, scalar) in zip(stages(cleaner, x), counts, strict=True)
+        {"Million instructions a second": stage} | {case: round(value, 1) for case, value in row.items()}
+        for stage, row in sorted(millions.items())
     ]
     print(markdown(rows))
-    agreement = scores.si_sdr(theirs, cleaner.process(x))
-    print(f"The outputs on arm64 and {platform.machine()} agree to {agreement:.0f} dB.")
+    vector, scalar = np.sum([count[2:] for count in counts if count.label == "Cleaner"], axis=0)
+    print(f"NEON does {vector / (vector + scalar):.0%} of the cleaner's arithmetic.")
+    print(f"Its outputs on arm64 and {platform.machine()} agree to {agreement:.0f} dB.")
 
 
 if __name__ == "__main__":
