@@ -1,4 +1,8 @@
-"""The whole daemon, paced in real time: CPU, memory and start-up. Run with --help."""
+"""The whole daemon, paced in real time: CPU, memory and start-up. Run with --help.
+
+Caches go cold between blocks, so everything costs more than it does flat out. In `live.py`, RNNoise is paced
+alike, with no capture or output, in alternating rounds.
+"""
 
 import argparse
 import json

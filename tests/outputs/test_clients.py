@@ -53,8 +53,7 @@ def test_wyoming_describes_itself_and_waits_for_a_taken_port():
     output.close()
 
 
-def test_wyoming_turns_away_a_ninth_client(monkeypatch):
-    monkeypatch.setattr("duomic.outputs.wyoming.POLL_S", 0)
+def test_wyoming_turns_away_a_ninth_client():
     with ExitStack() as stack:
         output = stack.enter_context(
             closing(WyomingOutput("127.0.0.1", port := free_port(), "", lambda: None))

@@ -4,6 +4,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -68,6 +69,19 @@ def test_a_slow_reader_loses_whole_samples_and_stalls_nothing(stdout):
     reader.close()
     output.write(chunk(COUNTING[:3]))
     assert output.ended
+
+
+def test_a_stalled_disk_stalls_nothing_and_loses_nothing(monkeypatch, tmp_path):
+    disk, write = threading.Event(), os.write
+    with (path := tmp_path / "voice.raw").open("w") as file, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", file)
+        patch.setattr(os, "write", lambda *arguments: disk.wait(30) and write(*arguments))
+        with closing(StandardOutput()) as output:
+            output.write(chunk(COUNTING[:3]))
+            output.write(chunk(COUNTING[3:5]))
+            assert not path.read_bytes()
+            disk.set()
+    assert np.fromfile(path, "<i2").tolist() == [1, 2, 3, 4, 5]
 
 
 def test_audio_is_not_written_to_a_terminal(monkeypatch):

@@ -145,7 +145,7 @@ class Device:
         for _ in range(round(seconds * RATE / 1024)):
             voice = np.arange(self.samples, self.samples + 1024) % 2**15 / 2**15
             self.samples += 1024
-            self.outputs.poll()
+            self.outputs.poll_if_due()
             self.outputs.write(chunk(voice, present=present, end_sample=self.samples)._replace(**fields))
 
     def __enter__(self):

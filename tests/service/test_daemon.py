@@ -105,7 +105,7 @@ def test_mute_silences_every_output_and_survives_a_power_cut(tmp_path, broker):
 
     with raw.open("ab") as stdout, Daemon(tmp_path, text, env=card.env, stdout=stdout) as daemon:
         subscriber.wait("presence", lambda message: message.payload == b"ON")
-        assert subscriber.wait("audioFrame") and any(raw.read_bytes())
+        assert subscriber.wait("audioFrame") and until(lambda: any(raw.read_bytes()))
         since = subscriber.publish("duomic/test/set/mute", "ON")
         status = subscriber.status(lambda status: status["muted"])
         assert status["levels_db"] == status["capture"]["levels_db"] == [None, None] and not status["voice"]

@@ -104,7 +104,7 @@ Event = (
 class Output:
     """Override what the output needs, and yield it from `service.wiring.outputs`.
 
-    `poll`, `write`, `notify` and `status` run under the audio lock, so they must never block.
+    `needs_poll`, `poll`, `write`, `notify` and `status` run under the audio lock, so they must never block.
     """
 
     name = ""  # its key in the status's `problems` and `dropped_seconds`
@@ -119,8 +119,12 @@ class Output:
     def start(self) -> None:
         """Called once, just before the microphone opens. May block."""
 
+    def needs_poll(self) -> bool:
+        """Whether something cannot wait. Asked before each block; if so, every output is polled first."""
+        return False
+
     def poll(self) -> None:
-        """Serve sockets. Called before each block, and every 0.1 s while there are none."""
+        """Serve sockets and timers. Called at least four times a second, between blocks."""
 
     def write(self, chunk: Chunk) -> None:
         """Take the next block."""

@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from duomic import RATE
 from duomic.outputs.base import Chunk, Event, Interrupted, Output, VoiceEnded, VoiceStarted
 
+POLL_SAMPLES = RATE // 4  # between two polls, while no output needs one
+
 
 class OutputGroup:
     """Passes each call to every output, and turns changes of `Chunk.present` into events.
@@ -17,15 +19,28 @@ class OutputGroup:
         self.present = False
         self._direction_deg = direction_deg
         self._voice_samples = 0  # since the voice started
+        self._unpolled_samples = 0
         self._outputs: list[Output] = []
+        self._readers: list[Output] = []  # those that may need a poll
 
     def __iter__(self) -> Iterator[Output]:
         return iter(self._outputs)
 
     def add(self, output: Output) -> None:
         self._outputs.append(output)
+        if type(output).needs_poll is not Output.needs_poll:
+            self._readers.append(output)
+
+    def poll_if_due(self) -> None:
+        """Between blocks the caches go cold, so even polls that find nothing are worth saving."""
+        if self._unpolled_samples >= POLL_SAMPLES:
+            return self.poll()
+        for output in self._readers:
+            if output.needs_poll():
+                return self.poll()
 
     def poll(self) -> None:
+        self._unpolled_samples = 0
         for output in self._outputs:
             output.poll()
 
@@ -33,6 +48,7 @@ class OutputGroup:
         """An utterance's audio precedes its `VoiceEnded`. Only a new talker's precedes its `VoiceStarted`."""
         if chunk.present and not self.present:
             self._start_voice(0)
+        self._unpolled_samples += len(chunk.voice)
         for output in self._outputs:
             output.write(chunk)
         if chunk.present:
@@ -54,6 +70,7 @@ class OutputGroup:
             self._end_voice(None)
 
     def close(self) -> None:
+        self._readers.clear()
         with ExitStack() as stack:
             while self._outputs:
                 stack.callback(self._outputs.pop(0).close)

@@ -50,6 +50,9 @@ class LvaOutput(Output):
         self._late = [late[len(chunk.voice) :]]
         return late[: len(chunk.voice)]
 
+    def needs_poll(self) -> bool:
+        return bool(self._events)
+
     def poll(self) -> None:
         while self._events:
             self._state = event = self._events.popleft()

@@ -2,6 +2,7 @@
 
 import os
 import termios
+from array import array
 from collections.abc import Callable
 from fcntl import ioctl
 
@@ -31,7 +32,7 @@ class VirtualMicrophone(Output):
         self._resampler = soxr.ResampleStream(RATE, pipes.MICROPHONE_RATE, 1)
         self._lead_in = LEAD_IN
         self._samples_since_stale = RATE
-        self._unread_bytes = np.zeros(1, np.intc)
+        self._unread_bytes = array("i", [0])
         self.upkeep()
 
     def upkeep(self) -> None:
@@ -49,14 +50,14 @@ class VirtualMicrophone(Output):
         if not self._pipe:
             self.dropped_seconds += len(chunk.voice) / RATE
             return
-        data = self._resampler.resample_chunk(voice)
+        data = self._resampler.resample_chunk(voice[:, None])
         try:
             written = os.writev(self._pipe.descriptor, (self._lead_in, data.data))
         except BlockingIOError:
             written = 0
         self.dropped_seconds += (len(self._lead_in) + data.nbytes - written) / BYTES_PER_S
         self._lead_in = b""
-        ioctl(self._pipe.descriptor, termios.FIONREAD, self._unread_bytes.data)
+        ioctl(self._pipe.descriptor, termios.FIONREAD, self._unread_bytes)
         self._samples_since_stale += len(chunk.voice)
         if self._unread_bytes[0] > STALE_S * BYTES_PER_S:
             self.dropped_seconds += len(self._pipe.drain()) / BYTES_PER_S

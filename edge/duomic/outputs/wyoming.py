@@ -31,7 +31,6 @@ MAX_LINES = 200  # in one poll. Any more are dropped, so that a flood cannot hol
 _CREDIT = Attribution("duomic", "")
 SEND_BUFFER_BYTES = 16384  # the kernel doubles this, to a second of audio
 MAX_BACKLOG_BYTES = RATE * WIDTH
-POLL_S = 0.2
 
 
 def _encode(event: Event) -> bytes:
@@ -91,7 +90,7 @@ class WyomingOutput(Output):
         self._server: socket.socket | None = None
         self._clients: dict[int, _Client] = {}
         self._poller = select.poll()
-        self._poll_at = self._shown_until = 0.0
+        self._shown_until = 0.0
         self._listen()
 
     def upkeep(self) -> None:
@@ -119,9 +118,8 @@ class WyomingOutput(Output):
 
     def poll(self) -> None:
         """Accept new clients and answer their requests."""
-        if self._server is None or (now := time.monotonic()) < self._poll_at:
+        if self._server is None:
             return
-        self._poll_at = now + POLL_S
         for descriptor, _ in self._poller.poll(0):
             if client := self._clients.get(descriptor):
                 self._receive(client)

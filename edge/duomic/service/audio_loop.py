@@ -64,7 +64,7 @@ class AudioLoop:
             if not self._running:
                 return
             self._last_block_at = time.monotonic()
-            self.outputs.poll()  # first, so that a mute that has arrived applies to this block
+            self.outputs.poll_if_due()  # first, so that a mute that has arrived applies to this block
             if block.gap:
                 self._interrupt()
             if self.pipeline.muted and captured_at + len(block.samples) / RATE >= self._unmuted_at:

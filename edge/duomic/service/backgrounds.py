@@ -47,8 +47,8 @@ class Backgrounds(Output):
         if (signature := directory.signature()) != self._signature:
             self._signature = signature
             self._load()
-        for _ in range(len(self._blocks)):
-            self._classifier.push(self._blocks.popleft())
+        if blocks := [self._blocks.popleft() for _ in range(len(self._blocks))]:
+            self._classifier.push(np.concatenate(blocks))
         model = self._classifier.model
         if (wanted := (model, model and self._signature)) != self._in_use:
             self._in_use = wanted

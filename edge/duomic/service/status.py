@@ -49,6 +49,7 @@ class Reporter:
         self._published: object = None  # the fields whose change is published at once
         self._published_background: object = None
         self._published_at = 0.0
+        self._no_levels = True  # as at the start, and until just after an unmute
         folder = os.environ.get("RUNTIME_DIRECTORY", "").partition(":")[0]
         self._file = Path(folder, "status.json") if folder else None
         controls.listeners.append(self._on_control)
@@ -138,15 +139,17 @@ class Reporter:
         """Whether to publish now. If so, the present fields count as published."""
         now, muted, cleaner = time.monotonic(), self._loop.pipeline.muted, self._loop.pipeline.cleaner
         background = None if muted else (self._backgrounds.kind, cleaner.sounding)
-        blank = muted or None in self._capture.status()["levels_db"]  # as just after an unmute
-        fields = self._health.summary(), self._control_fields(), blank, cleaner.places, self._wake_word()
+        self._no_levels = muted or (self._no_levels and None in self._capture.status()["levels_db"])
+        fields = self._health.summary(), self._control_fields(), cleaner.places, self._wake_word()
         interval_s = STATUS_S if background == self._published_background else BACKGROUND_S
-        if fields == self._published and now < self._published_at + interval_s:
+        if (fields, self._no_levels) == self._published and now < self._published_at + interval_s:
             return False
-        self._published, self._published_at, self._published_background = fields, now, background
+        self._published, self._published_background = (fields, self._no_levels), background
+        self._published_at = now
         return True
 
     def _on_control(self, name: str) -> None:
+        self._no_levels |= name == "mute"
         if name == "status":
             self._published = None
 

@@ -147,6 +147,11 @@ class Connection(Output):
         """Wait for the first attempt to connect, so that a waiting mute applies from the first sample."""
         self._poll_until(lambda: self.connected or bool(self._failure), FIRST_CONNECTION_S)
 
+    def needs_poll(self) -> bool:
+        if not (self._client and self.connected) or self.backlogged or self._deadlines.awaits_answer:
+            return True
+        return self._readable() or self._client.want_write()
+
     def poll(self) -> None:
         client, now = self._client, time.monotonic()
         if client is None:

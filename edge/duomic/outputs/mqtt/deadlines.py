@@ -8,7 +8,7 @@ PINGREQ at the head of its buffer, so it reads no further.
 
 from typing import NamedTuple
 
-MAX_AGE_S = 1.85  # from capture to the broker; the rest of 2 s is the time between two polls
+MAX_AGE_S = 1.85  # from capture to the broker; the rest of 2 s is the time between two blocks
 PING_AHEAD_S = 1.15  # a message this near its deadline gets a ping of its own
 MIN_WAIT_S = 0.5  # for a ping's answer, in case the delay was ours
 MAX_UNCONFIRMED_BYTES = 3 << 20
@@ -30,6 +30,10 @@ class Deadlines:
     @property
     def audio_s(self) -> float:
         return sum(message.audio_s for message in (self._newest, *self._pinged.values()) if message)
+
+    @property
+    def awaits_answer(self) -> bool:
+        return bool(self._pinged)
 
     def admits(self, age_s: float) -> bool:
         backlog = sum(message.size_bytes for message in self._pinged.values())

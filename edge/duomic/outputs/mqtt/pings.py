@@ -7,7 +7,7 @@ The public substitute, an UNSUBSCRIBE, raised the whole daemon's CPU time by 11 
 from collections.abc import Callable
 from typing import Any
 
-from paho.mqtt.client import PINGREQ, Client
+from paho.mqtt.client import PINGREQ, PUBLISH, Client, MQTTv5
 from paho.mqtt.enums import MQTTErrorCode
 
 
@@ -16,7 +16,6 @@ class PingingClient(Client):
 
     on_pong: Callable[[int], None]
     _pings = _pongs = 0
-    _prefix = b""
 
     def ping(self) -> int:
         self._send_pingreq()
@@ -24,17 +23,15 @@ class PingingClient(Client):
 
     def ping_and_publish(self, topic: str, payload: bytes) -> int:
         """At QoS 0, and in one write: a second would double the work of the kernel and the radio."""
-        self._prefix = bytes([PINGREQ, 0])
-        self._pings += 1
-        self.publish(topic, payload)
+        name, properties = topic.encode(), b"\0" * (self.protocol == MQTTv5)
+        header = len(name).to_bytes(2) + name + properties
+        start = self._pack_remaining_length(bytearray([PINGREQ, 0, PUBLISH]), len(header) + len(payload))
+        self._packet_queue(PINGREQ, start + header + payload, 0, 0)
         return self._pings
 
-    def _packet_queue(
-        self, command: int, packet: bytes | bytearray, *rest: Any, **more: Any
-    ) -> MQTTErrorCode:
-        prefix, self._prefix = self._prefix, b""
+    def _packet_queue(self, command: int, *rest: Any, **more: Any) -> MQTTErrorCode:
         self._pings += command == PINGREQ
-        return super()._packet_queue(command, prefix + packet, *rest, **more)
+        return super()._packet_queue(command, *rest, **more)
 
     def _handle_pingresp(self) -> MQTTErrorCode:
         self._pongs += 1

@@ -17,7 +17,7 @@ from duomic.outputs.mqtt.requests import Request, Requests
 MAX_LEASE_S = 120.0
 MESSAGE_SAMPLES = 4 * FRAME
 POSITION = struct.Struct("<q")  # starts each `web/sound` message: its first sample's place in the capture
-_NOTHING = np.zeros((0, 2), np.float32)
+_NOTHING = np.zeros((0, 2), np.float32), np.zeros(0, np.float32)
 
 
 class Lease(Request):
@@ -39,7 +39,7 @@ class Preview(Output):
         self._connection, self._controls = connection, controls
         self._until = {"sound": 0.0, "spectrogram": 0.0}  # by time.monotonic
         self._captured = 0  # samples
-        self._microphones, self._voice = _NOTHING, _NOTHING[:, 0]  # not yet sent
+        self._microphones, self._voice = _NOTHING  # not yet sent
         for stream in self._until:
             requests.serve(stream, Lease, partial(self._lease, stream))
 
@@ -79,7 +79,7 @@ class Preview(Output):
         self._until[stream] = max(self._until[stream], time.monotonic() + lease.seconds)
 
     def _forget(self) -> None:
-        self._microphones, self._voice = _NOTHING, _NOTHING[:, 0]
+        self._microphones, self._voice = _NOTHING
 
     def _send(self, rows: np.ndarray, sample: int, age_s: float) -> None:
         """rows: (MESSAGE_SAMPLES, 3), both microphones and the voice, aligned."""
