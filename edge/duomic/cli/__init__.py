@@ -9,6 +9,7 @@ import sys
 from importlib import import_module
 
 from duomic import __version__
+from duomic.cli.terminal import Progress
 from duomic.errors import DuomicError
 from duomic.tools import progress
 
@@ -51,14 +52,13 @@ def main(argv: list[str] | None = None) -> int:
                 name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."
             )
             if argv[:1] == [name]:  # only the chosen command is imported
-                module = import_module(f"duomic.cli.{name}")
-                module.add_arguments(subparser)
+                with Progress("loading"):  # takes seconds on a Pi
+                    module = import_module(f"duomic.cli.{name}")
+                    module.add_arguments(subparser)
                 subparser.set_defaults(run=module.run)
         args = parser.parse_args(argv)
         if argv[0] in _RUN_KERNELS:
-            from duomic.cli.terminal import Progress
-
-            with Progress("loading"):  # numba, which takes seconds on a Pi
+            with Progress("loading numba"):
                 progress.announce_compilation()
         status = args.run(args) or 0
         print(end="", flush=True)  # so that a full disk is reported

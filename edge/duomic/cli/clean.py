@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from duomic.cli import file_jobs
+from duomic.cli.terminal import Progress
 from duomic.errors import DuomicError
 
 
@@ -24,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from duomic.tools import cleaning
+    with Progress("loading the cleaner"):
+        from duomic.tools import cleaning
 
     if not 0 <= args.strength <= 1:
         raise DuomicError(f"--strength must be 0 to 1, not {args.strength}")
@@ -43,7 +45,8 @@ def run(args: argparse.Namespace) -> int:
     if args.input.is_dir():
         if args.wakes_out:
             raise DuomicError("--wakes-out lists one file's wakes: name a file as the input, not a folder")
-        options.pipeline()  # a bad model fails once, and not for each file
+        with Progress("starting"):
+            options.pipeline()  # a bad model fails once, and not for each file
     threads = 1 if args.room else _cores()  # each file carries on from the room that the last one left
     return file_jobs.run(partial(cleaning.clean, options), cleaning.COMMAND, args, threads=threads)
 

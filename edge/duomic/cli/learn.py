@@ -8,6 +8,7 @@ from pathlib import Path
 
 from duomic import RATE
 from duomic.cli.record import add_source_arguments, record_from
+from duomic.cli.terminal import Progress
 from duomic.errors import DuomicError
 from duomic.separation.mixtures import directory
 from duomic.storage import audio, modelfile
@@ -24,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from duomic.tools import learning
+    with Progress("loading the cleaner"):
+        from duomic.tools import learning
 
     paths = _destinations(args.name, args.replace)
     if not learning.SHORTEST_S <= args.seconds <= learning.LONGEST_S:
@@ -32,17 +34,21 @@ def run(args: argparse.Namespace) -> None:
             f"--seconds must be {learning.SHORTEST_S} to {learning.LONGEST_S}, not {args.seconds:g}"
         )
     if args.file:
-        sound = audio.read(args.file, RATE, channels=(1, 2), max_seconds=learning.LONGEST_S)[0]
+        with Progress("reading"):
+            sound = audio.read(args.file, RATE, channels=(1, 2), max_seconds=learning.LONGEST_S)[0]
     else:
         print(f"Recording for {args.seconds:g} s: keep the sound on, and do not talk.", file=sys.stderr)
         sound = record_from(args, args.seconds).microphones
-    learnt = learning.learn(args.name, sound, directory.library())
-    result = learning.trial(learnt, speech := audio.read_mono(audio.PHRASES))
+    with Progress("learning") as progress:
+        learnt = learning.learn(args.name, sound, directory.library())
+        progress("trying it", None)
+        result = learning.trial(learnt, speech := audio.read_mono(audio.PHRASES))
+        harms = learning.does_harm(learnt, speech)
     print(f"A first request over the last {len(learnt.held_out) / RATE:.0f} s, which were held out (SI-SDR):")
     print(f"  bare microphone  {result.microphone:5.1f} dB")
     print(f"  before learning  {result.before:5.1f} dB")
     print(f"  after learning   {result.after:5.1f} dB ({result.gain:+.1f})")
-    if learning.does_harm(learnt, speech):
+    if harms:
         raise DuomicError(f"'{args.name}' makes things worse, so it was not installed")
     for path in learnt.install(
         *paths, credit=f"Learnt from {args.file.name if args.file else 'the microphones'}"

@@ -4,7 +4,7 @@ import argparse
 import json
 import shutil
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from duomic.cli.subscribing import add_broker_arguments, broker_from, stop_at_signals
@@ -31,9 +31,10 @@ def run(args: argparse.Namespace) -> None:
         fleet = Fleet(settings, args.devices, say)
     stop_at_signals(fleet.subscription)
     redraw = sys.stdout.isatty() and not args.json
-    for _ in fleet.watch(ONCE_S if args.once else args.seconds, 0.2 if redraw else 1.0):
-        if not args.once:
-            _print(fleet, as_json=args.json, redraw=redraw)
+    with Progress("asking the devices") if args.once else nullcontext():
+        for _ in fleet.watch(ONCE_S if args.once else args.seconds, 0.2 if redraw else 1.0):
+            if not args.once:
+                _print(fleet, as_json=args.json, redraw=redraw)
     if not fleet.states:
         topic = fleet.subscription.topics[0]
         raise DuomicError(f"no device is known under {topic} on {settings}: check the id, and the ACL")

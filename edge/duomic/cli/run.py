@@ -7,9 +7,11 @@ import signal
 import sys
 from pathlib import Path
 
+from duomic.cli.terminal import Progress
 from duomic.kernels.loading import loading_kernels
 from duomic.service import settings as settings_file
 from duomic.service.check import check, check_quickly
+from duomic.tools.progress import announce_compilation, log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,15 +28,17 @@ def add_config_argument(parser: argparse._ActionsContainer) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.warm:
         from duomic.service.warm import warm
-        from duomic.tools.progress import announce_compilation
 
+        log.info("preparing the kernels")  # a `Progress` has a thread, and `warm` forks
         announce_compilation()
         warm()
         if not args.check:
             return
     settings = settings_file.load(args.config)
     if args.check:
-        for warning in check(settings):
+        with Progress("checking"):
+            warnings = check(settings)
+        for warning in warnings:
             print(f"warning: {warning}", file=sys.stderr)
         print(f"{args.config or 'settings'}: ok")
         return
@@ -43,9 +47,8 @@ def run(args: argparse.Namespace) -> None:
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(format=stamp + "%(levelname)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("duomic").setLevel(logging.INFO)
-    with loading_kernels():
+    with loading_kernels(), Progress("starting"):
         from duomic.service.daemon import Daemon
-        from duomic.tools.progress import announce_compilation
 
         announce_compilation()
         daemon = Daemon(settings)

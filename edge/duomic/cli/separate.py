@@ -4,6 +4,7 @@ import argparse
 from functools import partial
 
 from duomic.cli import file_jobs
+from duomic.cli.terminal import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from duomic.tools import separating
+    with Progress("loading the separator"):
+        from duomic.tools import separating
 
     options = separating.Options(args.sources, args.method, args.model)
     return file_jobs.run(partial(separating.separate, options), separating.COMMAND, args)

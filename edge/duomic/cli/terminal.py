@@ -4,8 +4,6 @@ import sys
 import threading
 from typing import Self
 
-from tqdm import tqdm
-
 from duomic.tools.progress import log
 
 _BAR_DELAY_S = 0.5
@@ -13,6 +11,8 @@ _LOG_DELAY_S, _LOG_PERIOD_S = 1.0, 30.0
 
 
 def say(message: object) -> None:
+    from tqdm import tqdm
+
     tqdm.write(f"duomic: {message}", file=sys.stderr)
 
 
@@ -41,6 +41,8 @@ class Progress:
     def _draw(self) -> None:
         if self._finished.wait(_BAR_DELAY_S):
             return
+        from tqdm import tqdm  # most jobs end without it
+
         with tqdm(total=1, bar_format="{desc}", leave=False) as bar:
             while not self._finished.wait(0.1):
                 bar.desc, done = self._state

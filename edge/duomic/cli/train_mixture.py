@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from duomic import RATE
+from duomic.cli.terminal import Progress
 from duomic.errors import DuomicError
 from duomic.storage.files import replacing
 
@@ -23,26 +24,32 @@ def add_arguments(group: argparse._ArgumentGroup) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tqdm import tqdm
-
-    from duomic.dsp import stft
-    from duomic.separation.mixtures import fitting
-    from duomic.storage import audio
+    with Progress("loading SciPy"):
+        from duomic.dsp import stft
+        from duomic.separation.mixtures import fitting
+        from duomic.storage import audio
 
     if not 1 <= args.states <= 512:
         raise DuomicError(f"--states must be 1 to 512, not {args.states}")
     if args.seed < 0:
         raise DuomicError(f"--seed must not be negative, as {args.seed} is")
     paths = audio.find(args.inputs)
-    with replacing(args.out, inputs=paths) as scratch:  # an output that cannot be written fails at once
-        frames = fitting.gather(map(_sound, tqdm(paths, "reading", unit=" files", disable=None)), args.seed)
+    # An output that cannot be written fails at once.
+    with replacing(args.out, inputs=paths) as scratch, Progress("reading") as progress:
+        frames = fitting.gather(_sounds(paths, progress), args.seed)
+        progress("fitting", None)
         start = fitting.start(frames, args.states, args.seed, fixed_level=args.fixed_level)
         steps = fitting.iterate(frames, start, hmm=args.kind == "hmm", fixed_level=args.fixed_level)
-        with tqdm(steps, "EM", unit=" iterations", disable=None) as progress:
-            model = fitting.converge(progress)
+        model = fitting.converge(steps)
         model.save(scratch, args.credit)
     minutes = len(frames.power) * stft.HOP / RATE / 60
     print(f"{args.out}: {args.kind} of {len(model.shapes)} states, from {minutes:.1f} minutes of sound")
+
+
+def _sounds(paths: list[Path], progress: Progress) -> Iterator[Iterator["np.ndarray"]]:
+    for number, path in enumerate(paths):
+        progress("reading", number / len(paths))
+        yield _sound(path)
 
 
 def _sound(path: Path) -> Iterator["np.ndarray"]:

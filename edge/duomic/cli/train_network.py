@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from duomic.cli.terminal import Progress, say
 from duomic.errors import DuomicError, require_extra
 
 
@@ -26,17 +27,19 @@ def run(args: argparse.Namespace) -> None:
     if min(args.steps, args.batch) < 1 or args.seed < 0:
         raise DuomicError("--steps and --batch must be 1 or more, and --seed 0 or more")
     require_extra("train", "torch", "training a network")
-    from duomic.separation.layout import INT8_LAYERS, network_settings
-    from duomic.separation.live import model as live_model
-    from duomic.storage import modelfile
-    from duomic.training.separation.live_task import LiveTask
-    from duomic.training.separation.trainer import train
-    from duomic.training.separation.whole_file_task import WholeFileTask
+    with Progress("loading PyTorch"):
+        from duomic.separation.layout import INT8_LAYERS, network_settings
+        from duomic.separation.live import model as live_model
+        from duomic.storage import modelfile
+        from duomic.training.separation.live_task import LiveTask
+        from duomic.training.separation.trainer import train
+        from duomic.training.separation.whole_file_task import WholeFileTask
 
     live, start = args.purpose == "live", None
     if args.start:
         start = live_model.load(args.start) if live else modelfile.load(args.start, "network")
     checkpoint = args.out.with_suffix(".checkpoint")
+    say(f"reading {args.inputs[0]}, and simulating the first rooms")
     model, done = train(
         LiveTask if live else WholeFileTask,
         args.inputs[0],

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from duomic.cli.subscribing import add_broker_arguments, broker_from
+from duomic.cli.terminal import Progress
 from duomic.errors import require_extra
 
 if TYPE_CHECKING:
@@ -44,8 +45,9 @@ def announce(access: "Access") -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    broker, access = broker_from(args), access_from(args)
-    from duomic.web.server import serve
+    with Progress("loading the server"):
+        broker, access = broker_from(args), access_from(args)
+        from duomic.web.server import serve
 
     announce(access)
     serve(access, broker)
