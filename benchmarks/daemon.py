@@ -26,7 +26,19 @@ SETUPS = {
     "continuous": "MQTT all the time, and a Wyoming client",
     "hat": "48 kHz capture, MQTT while someone speaks, and the virtual microphone",
     "wake": "the same, and a wake word",
+    "everything": "the same, the echo canceller, and typed commands (`duomic models get typed`)",
 }
+
+
+def fifo(stack: ExitStack) -> tuple[str, int]:
+    """A new one's path and descriptor."""
+    os.mkfifo(path := os.fspath(Path(stack.enter_context(tempfile.TemporaryDirectory()), "fifo")))
+    stack.callback(os.close, descriptor := os.open(path, os.O_RDWR | os.O_NONBLOCK))
+    return path, descriptor
+
+
+def memory_mb(pid: int, name: str) -> float:
+    return int(re.findall(rf"{name}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
 def measure(
@@ -35,24 +47,25 @@ def measure(
     """Loop `recording` through the daemon. Needs a warm kernel cache.
 
     cpu: CPU seconds, user and system, of all its threads, for each second of audio.
-    memory_mb, peak_mb: its resident set at the end, and at its largest, which is while it starts.
+    memory_mb, peak_mb: its largest resident set once it has settled, and ever, which is while it starts.
     start_s, start_cpu_s: from starting the process to a subscriber's first audio; in "continuous" only.
     """
-    hat = setup in ("hat", "wake")
+    hat = setup in ("hat", "wake", "everything")
     rate = 48000 if hat else RATE
     sound = audio.read(recording, rate, channels=(2, 2))[0]
     settings: dict[str, object] = {"capture.rate": rate} | (
         {"capture.block_ms": block_ms} if block_ms else {}
     )
     settings["mqtt.audio"] = "continuous" if setup == "continuous" else "voice"
-    if setup == "wake":
+    if setup in ("wake", "everything"):
         settings["wake.word"] = "okay_nabu"
     with ExitStack() as stack:
+        if setup == "everything":
+            settings["capture.reference"], playback = fifo(stack)
+            settings["commands.file"] = str(Path(__file__).resolve().with_name("home.toml"))
         if hat:
-            os.mkfifo(path := Path(stack.enter_context(tempfile.TemporaryDirectory()), "microphone"))
-            output = os.open(path, os.O_RDWR | os.O_NONBLOCK)
-            stack.callback(os.close, output)
-            daemon = stack.enter_context(sandboxed_daemon(settings | {"outputs.microphone": str(path)}))
+            settings["outputs.microphone"], output = fifo(stack)
+            daemon = stack.enter_context(sandboxed_daemon(settings))
         else:
             daemon = stack.enter_context(sandboxed_daemon(settings | {"wyoming.port": (port := free_port())}))
             client = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
@@ -62,26 +75,29 @@ def measure(
         clock = ~daemon.process.pid << 3 | 2  # what clock_getcpuclockid returns for that process
         start_cpu, began = time.clock_gettime(clock), time.monotonic()
         first, count = round(SETTLE_S / block_s), round(seconds / block_s)
-        delivered = used = 0.0
+        delivered = used = resident = 0.0
+        noise = np.random.default_rng(0)
         for block in range(first + count):
             while (wait := began + (block + 1) * block_s - time.monotonic()) > 0:
                 daemon.receive(wait)
             if block == first:
                 used = time.clock_gettime(clock)
+            if block >= first and block % 8 == 0:
+                resident = max(resident, memory_mb(daemon.process.pid, "VmRSS"))
+            if setup == "everything" and block < first:  # so that the canceller has run
+                os.write(playback, noise.integers(-999, 999, 2 * period * RATE // rate, "<i2").tobytes())
             with suppress(BlockingIOError):
                 delivered += len(os.read(output, 1 << 20))
             daemon.feed(sound.take(np.arange(block * period, (block + 1) * period), axis=0, mode="wrap"))
         time.sleep(block_s)
         cpu = (time.clock_gettime(clock) - used) / (count * block_s)
-        status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-        memory = {name: int(size) / 1024 for name, size in re.findall(r"(Vm\w+):\s+(\d+)", status)}
         if not daemon.messages["voice"] or delivered < 2 * rate * seconds:
             raise RuntimeError("the daemon did not deliver the audio, so there is nothing to measure")
         figures = {
             "block_ms": daemon.block_ms,
             "cpu": cpu,
-            "memory_mb": memory["VmRSS"],
-            "peak_mb": memory["VmHWM"],
+            "memory_mb": resident,
+            "peak_mb": memory_mb(daemon.process.pid, "VmHWM"),
         }
         if setup == "continuous":
             figures |= {

@@ -21,18 +21,17 @@ def replay(
 ) -> Iterator[np.ndarray]:
     """(n, 2) microphones in; (n, 2) voice and background out, aligned, as long and at the same rate.
 
-    tv: hold the hint that a TV is playing. observe: called with each of the pipeline's results.
+    tv: hold the hint that a TV is playing. observe: called with each of the pipeline's results, just
+    before the output that ends with it.
     """
 
     def cleaned(blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         for block in chain(blocks, [np.zeros((pipeline.delay + 1, 2), np.float32)]):
             if tv:
                 pipeline.cleaner.hint_tv(len(block) / RATE + 1)
-            results = []
             for piece in np.split(block, range(BLOCK, len(block), BLOCK)) if pipeline.wake else [block]:
                 observe(heard := pipeline.process(piece))  # a wake takes effect between two calls
-                results.append((heard.voice, heard.background))
-            yield np.concatenate(results, axis=1).T
+                yield np.stack([heard.voice, heard.background]).T
 
     source = SampleCounter(blocks)
     aligned = skipping(cleaned(resampled(source, rate, RATE, 2)), pipeline.delay)

@@ -21,6 +21,7 @@ from paho.mqtt.client import Client, MQTTMessage
 
 from duomic.errors import DuomicError
 from duomic.outputs.mqtt import broker
+from duomic.recognition.typed import weights
 from duomic.service.settings import load
 
 START_S = 30.0
@@ -140,7 +141,10 @@ def sandboxed_daemon(
         subscriber.on_message = lambda _client, _data, new: messages[new.topic.split("/")[-1]].append(new)
         subscriber.subscribe([(f"duomic/{settings['device.id']}/{name}", 0) for name in messages])
         own = {"ALSA_CONFIG_PATH": str(folder / "asound.conf"), "RUNTIME_DIRECTORY": str(folder)}
-        own["DUOMIC_MODELS"] = str(folder / "models")
+        own["DUOMIC_MODELS"] = str(models := folder / "models")
+        models.mkdir()
+        if (typed := weights.path().parent).exists():  # only read
+            (models / typed.name).symlink_to(typed.absolute())
         started = time.monotonic()
         process = subprocess.Popen(
             [sys.executable, "-m", "duomic", "run", "--config", "duomic.toml"],
