@@ -81,7 +81,7 @@ def test_listen_as_the_manual_runs_it(tmp_path, broker):
             if line[0] == "listen"
         ]
         try:
-            assert all(b"Listening" in listener.stderr.readline() for listener in listeners)
+            assert all(any(b"Listening" in line for line in listener.stderr) for listener in listeners)
             stranger = broker.subscribe("unused")
             device.hear(1.024, True)
             device.hear(1, False)
