@@ -97,7 +97,7 @@ class Library:
         weights = loudness if activity is None else activity[:: stft.OVERLAP] + 1e-9
         scores = np.zeros(len(KINDS))
         if windows := temporal_features.windows(log_spectra):
-            features = np.array([temporal_features.extract(log_spectra[window]) for window in windows])
+            features = temporal_features.extract(np.stack([log_spectra[window] for window in windows]))
             scores = np.average(
                 self.kind_scores(features),
                 axis=1,

@@ -24,35 +24,31 @@ def log_spectrum(power: np.ndarray) -> np.ndarray:
 
 
 def extract(log_spectra: np.ndarray) -> np.ndarray:
-    """The (COUNT,) features of (frames, SPECTRUM_SIZE), at least four frames."""
-    frames = len(log_spectra)
-    centred = log_spectra - log_spectra.mean(axis=0)
-    bands = centred[:, _FINE:]
-    level = bands.mean(axis=1)
-    shape = bands - level[:, None]
+    """The (..., COUNT) features of (..., frames, SPECTRUM_SIZE), at least four frames."""
+    frames = log_spectra.shape[-2]
+    centred = log_spectra - log_spectra.mean(axis=-2, keepdims=True)
+    bands = centred[..., _FINE:]
+    level = bands.mean(axis=-1, keepdims=True)
 
     # Ripple across frequency at three scales: single bins (notes), 16 Hz (a gliding pitch) and 62 Hz.
-    bins = centred[:, :_FINE]
-    fours = bins[:, 0::4] + bins[:, 1::4] + bins[:, 2::4] + bins[:, 3::4]
-    sixteens = fours[:, 0::4] + fours[:, 1::4] + fours[:, 2::4] + fours[:, 3::4]
-    notes = bins[:, 3:] - bins[:, :-3]
-    series = (
-        notes[:, :160],
-        notes[:, 160:],
-        fours[:, 2:] - fours[:, :-2],
-        np.diff(sixteens),
-        shape,
-        level[:, None],
-    )
+    bins = centred[..., :_FINE]
+    fours = bins[..., 0::4] + bins[..., 1::4] + bins[..., 2::4] + bins[..., 3::4]
+    sixteens = fours[..., 0::4] + fours[..., 1::4] + fours[..., 2::4] + fours[..., 3::4]
+    notes, glides = bins[..., 3:] - bins[..., :-3], fours[..., 2:] - fours[..., :-2]
     features = []  # log variance and lag-one autocorrelation of each series
-    for values in series:
-        gram = values @ values.T
-        energy = float(gram.trace()) + 1e-6
-        features += [np.log(energy / values.size), float(gram.trace(1)) / energy]
-    spread = np.sqrt(level @ level / frames) + 1e-3
-    gram = notes @ notes.T
-    repeats = np.mean(np.triu(gram, 2) ** 2) / (gram.trace() / frames + 1e-6) ** 2
-    return np.array([*features, np.mean((level / spread) ** 3), np.log(repeats + 1e-6)])
+    for values in (notes[..., :160], notes[..., 160:], glides, np.diff(sixteens), bands - level, level):
+        energy, lagged = _inner(values, values) + 1e-6, _inner(values[..., 1:, :], values[..., :-1, :])
+        features += [np.log(energy / (frames * values.shape[-1])), lagged / energy]
+    spread = np.sqrt(_inner(level, level) / frames) + 1e-3
+    distant = np.triu(notes @ notes.mT, 2)
+    repeats = _inner(distant, distant) / frames**2 / (_inner(notes, notes) / frames + 1e-6) ** 2
+    skewness = _inner(level, level * level) / frames / spread**3
+    return np.stack([*features, skewness, np.log(repeats + 1e-6)], axis=-1, dtype=float)
+
+
+def _inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The inner product over the last two axes."""
+    return np.vecdot(a, b).sum(axis=-1)
 
 
 def windows(log_spectra: np.ndarray) -> list[slice]:

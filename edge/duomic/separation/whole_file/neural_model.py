@@ -30,24 +30,32 @@ class NeuralModel:
         self._net = load_network(_shipped(), WHOLE_FILE)
 
     def precisions(self, power: np.ndarray, gains: np.ndarray) -> np.ndarray:
-        count, frames, bins = power.shape
-        shared = min(bins, BINS)
-        images = np.zeros((count, frames, BINS), f32)  # powers at the first microphone
-        np.multiply(power[:, :, :shared], gains[:, None, :shared], out=images[:, :, :shared])
-        mixture, out = images.sum(axis=0), np.empty((frames, BINS), f32)
-        mean_mixture = mixture.mean(axis=0)
+        frames, shared = power.shape[1], min(power.shape[2], BINS)
+        images, mixture = np.zeros((len(power), frames, BINS), f32), np.zeros((frames, BINS), f32)
+        _images(power, gains, images, mixture)
+        mean_mixture = np.ones(frames, f32) @ mixture / f32(frames)
         for source, image in zip(power, images, strict=True):
             forget(self._net)
-            _precisions(self._net, image, mixture, mean_mixture, out)
-            source[:, :shared], source[:, shared:] = out[:, :shared], out[:, -1:]
+            _precisions(self._net, image, mixture, mean_mixture, source)
+            source[:, shared:] = source[:, shared - 1 : shared]
         return power
+
+
+@kernel
+def _images(power: np.ndarray, gains: np.ndarray, images: np.ndarray, mixture: np.ndarray) -> None:
+    """Each source's (N, M, BINS) power at the first microphone, and their (M, BINS) sum."""
+    for t in range(len(mixture)):
+        for i in range(len(power)):
+            for k in range(min(power.shape[2], BINS)):
+                images[i, t, k] = power[i, t, k] * gains[i, k]
+                mixture[t, k] += images[i, t, k]
 
 
 @kernel
 def _cues(
     source: np.ndarray, mixture: np.ndarray, mean_mixture: np.ndarray, t: int, rows: np.ndarray
 ) -> None:
-    """Fill `rows` (_ROWS, BINS) for frame t."""
+    """Fill `rows` (_ROWS, BINS) for frame t, except for `_LOG_SOURCE`."""
     before, after = max(t - 1, 0), min(t + 1, len(source) - 1)
     source0, source1, source2 = source[before], source[t], source[after]
     mixture0, mixture1, mixture2 = mixture[before], mixture[t], mixture[after]
@@ -60,20 +68,21 @@ def _cues(
     for k in range(BINS):
         rows[_SIR, k] = ratio(rows[_SOURCE, k], rows[_OTHERS, k])
         rows[_MIXTURE_RISE, k] = ratio(mixture1[k], mean_mixture[k])
-        rows[_LOG_SOURCE, k] = log(rows[_SOURCE, k] + f32(TINY))
 
 
 @kernel
 def _precisions(
     network: Network, source: np.ndarray, mixture: np.ndarray, mean_mixture: np.ndarray, out: np.ndarray
 ) -> None:
-    """source, mixture: (M, BINS) powers. mean_mixture: (BINS,). out: (M, BINS) precisions."""
+    """source, mixture: (M, BINS) powers. mean_mixture: (BINS,). out: (M, K) precisions."""
     net, frames = network[()], len(source)
     rows, bands = np.empty((_ROWS, BINS), f32), np.empty((frames, _ROWS, BANDS), f32)
     logits = np.empty(BINS, f32)
     mean_source, mean_others, level = np.zeros(BANDS, f32), np.zeros(BANDS, f32), f32(0)
     for t in range(frames):
         _cues(source, mixture, mean_mixture, t, rows)
+        for k in range(BINS):
+            rows[_LOG_SOURCE, k] = log(rows[_SOURCE, k] + f32(TINY))
         pool(rows, bands[t])
         for band in range(BANDS):
             mean_source[band] += bands[t, _SOURCE, band] / f32(frames)
@@ -112,6 +121,6 @@ def _precisions(
                     + smoothed_slope * rows[_SMOOTHED_SIR, k]
                     + rise_slope * rows[_MIXTURE_RISE, k]
                 )
-        for k in range(BINS):
+        for k in range(min(out.shape[1], BINS)):
             floor = f32(MEAN_POWER_FLOOR) * mean_mixture[k]
             out[t, k] = (sigmoid(logits[k]) + f32(1e-6)) / (mixture[t, k] + floor + f32(TINY))

@@ -182,9 +182,14 @@ def _powers(matrix: np.ndarray, frames: np.ndarray, out: np.ndarray) -> None:
     row = np.empty(out.shape[2], np.complex64)
     for m in range(out.shape[1]):
         for i in range(len(out)):
-            _row(matrix[i], frames, m, row)
-            for k in range(len(row)):
-                out[i, m, k] = row[k].real * row[k].real + row[k].imag * row[k].imag
+            if len(frames) == 2:  # in one pass
+                for k in range(len(row)):
+                    x = matrix[i, 0, k] * frames[0, m, k] + matrix[i, 1, k] * frames[1, m, k]
+                    out[i, m, k] = x.real * x.real + x.imag * x.imag
+            else:
+                _row(matrix[i], frames, m, row)
+                for k in range(len(row)):
+                    out[i, m, k] = row[k].real * row[k].real + row[k].imag * row[k].imag
 
 
 @inlined
