@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from duomic import Cleaner
+from duomic.echo.canceller import EchoCanceller
 
 PROGRAM = r"""
 import json, re, sys
@@ -15,9 +16,11 @@ from duomic.kernels.loading import loading_kernels
 with loading_kernels():
     import numpy as np
     from duomic import Cleaner
+    from duomic.echo.canceller import EchoCanceller
     from duomic.separation.live.stream import stream
 
     cleaner = Cleaner()
+    EchoCanceller().warm_up()
 mappings = re.findall(r"libllvmlite\.so\n(?:.*\n)*?Rss: +(\d+)", open("/proc/self/smaps").read())
 print(json.dumps({
     "llvm_mb": [int(kb) / 1024 for kb in mappings],
@@ -30,7 +33,7 @@ print(json.dumps({
 
 @pytest.fixture(scope="module")
 def loaded():
-    Cleaner()  # fills the cache
+    Cleaner(), EchoCanceller().warm_up()  # fills the cache
     return json.loads(subprocess.check_output([sys.executable, "-c", PROGRAM]))
 
 

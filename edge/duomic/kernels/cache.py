@@ -55,7 +55,10 @@ class _Checksummed(caching.CompileResultCacheImpl):
     _locator_classes = (_Relocatable, caching.InTreeCacheLocator, caching.UserWideCacheLocator)
 
     def reduce(self, result: Any) -> tuple[int, bytes]:
-        packed = serialize.dumps(super().reduce(result))
+        # Unpickling an environment imports its module. numba's own are unused, and import SciPy: 27 MB.
+        *parts, environments = super().reduce(result)
+        ours = tuple(each for each in environments if not each.globals["__name__"].startswith("numba."))
+        packed = serialize.dumps((*parts, ours))
         return zlib.crc32(packed), packed
 
     def rebuild(self, context: Any, payload: tuple[int, bytes]) -> Any:

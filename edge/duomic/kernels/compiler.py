@@ -136,3 +136,10 @@ class _KernelLibrary(_Library):
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = llvm.Linkage.internal
+
+    def _get_module_for_linking(self) -> Any:
+        """Only the names of its symbols, which loading needs. Nothing links to a kernel."""
+        symbols = *self._final_module.functions, *self._final_module.global_variables
+        shared = (llvm.Linkage.external, llvm.Linkage.common)
+        names = [each.name for each in symbols if each.linkage in shared and not each.is_declaration]
+        return llvm.parse_assembly("".join(f'@"{name}" = global i8 0\n' for name in names))

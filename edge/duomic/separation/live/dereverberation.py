@@ -9,7 +9,7 @@ before it began, which adds no delay.
 import numpy as np
 from rocket_fft import c2r, r2c
 
-from duomic.kernels.jit import f32, inlined
+from duomic.kernels.jit import f32, inlined, kernel
 from duomic.kernels.simd import LANES
 from duomic.separation.layout import FRAME, TINY
 from duomic.separation.live.buffers import LATE_BINS, REGRESSORS, ROW, State
@@ -24,7 +24,7 @@ _NEWEST = REGRESSORS + 2  # rows of `past`, oldest first: the regressors, the fr
 _AXIS_1 = np.array([1])
 
 
-@inlined
+@kernel
 def subtract_late(s: State) -> None:
     """From the newest hop of the history."""
     for row in range(2):
@@ -39,7 +39,7 @@ def _scaled(z: np.complex64, factor: f32) -> complex:
     return complex(z.real * factor, z.imag * factor)
 
 
-@inlined
+@kernel
 def _accumulate(s: State) -> None:
     """Add this frame to the upper triangle of the normal equations, and its background to `past`."""
     past, share, weight = s.past, s.late_weights[0], s.late_weights[1]
@@ -61,7 +61,7 @@ def _accumulate(s: State) -> None:
             past[row, k] = _scaled(past[row, k], share[k])
 
 
-@inlined
+@kernel
 def _solve(s: State, start: int) -> None:
     """The predictor of LANES bins, by Gaussian elimination. The last two columns are the microphones."""
     m = s.elimination
@@ -86,7 +86,7 @@ def _solve(s: State, start: int) -> None:
                 s.predictor[j - REGRESSORS, i, start + k] = m[i, j, k]
 
 
-@inlined
+@kernel
 def predict_late(s: State) -> None:
     """After the post-filter: learn from this hop, and fill `late` for the next."""
     for row in range(2):
