@@ -11,15 +11,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from duomic import RATE
+from duomic import RATE, DuomicError
 from duomic.outputs.base import ButtonPressed, Recognised
-from duomic.recognition.commands import Intent
+from duomic.recognition.commands import Intent, load_commands
+from duomic.tools import exposed_entities
 from rigs import clients, live, moonshine, scenes
 from rigs.alsa import Card
 from rigs.broker import Broker, until
 from rigs.daemon import Daemon, Device, settings
 from rigs.roots import REPO
-from rigs.speech import say, timeline
+from rigs.speech import say, sentences, timeline
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
@@ -32,10 +33,17 @@ INPUTS = {
     },
     "clean_up": {},
 }
-COMMANDS = """wake = "okay nabu"
-[intents]
-Level = "set the (kitchen | bedroom) lights to {0..100:level} percent"
-"""
+URL = "http://127.0.0.1:8123/lovelace/0"
+ENTITIES = {
+    "light.desk": "Sam\u2019s lamp (left)",
+    "switch.kettle": "Kettle \u2013 {2}",
+    "cover.blind": "Blind",
+    "lock.front": "Front door",
+    "climate.hall": "Hall thermostat",
+    "media_player.radio": "Radio",
+    "scene.film": "Film night",
+    "script.bed": "Bedtime",
+}
 
 
 class Hass:
@@ -86,7 +94,33 @@ def test_entities_and_automations(tmp_path, isolated):
             check_deletion(hass, tmp_path, broker)
 
 
-def test_a_request_spoken_over_a_tv_sets_the_light(tmp_path, isolated, model_directory):
+def test_assist_understands_every_phrase_written_for_it(tmp_path, isolated, model_directory, duomic):
+    clients.home_assistant()
+    moonshine.install(model_directory)
+    if not isolated():
+        return
+    with Broker(tmp_path) as broker, home_assistant(tmp_path, broker.port) as hass:
+        for entity, name in ENTITIES.items():
+            hass("add", entity, name)
+        hass("add", "fan.attic", "Attic fan", True, ["Big blower"])
+        hass("add", "switch.boiler", "Boiler", False)
+        hass("add", "switch.tea", "\u0427\u0430\u0439")
+        for token, complaint in (("wrong", "refused the token"), (hass("token", "system-users"), "admin")):
+            with pytest.raises(DuomicError, match=complaint):
+                exposed_entities.fetch(URL, token)
+        Path("token").write_text(hass("token", "system-admin") + "\r\n")
+        assert "\u0427\u0430\u0439" in duomic("commands", URL, "commands.toml", "--token-file", "token").err
+        said = sentences(load_commands(Path("commands.toml")).grammar).values()
+        said = [
+            each for each in said if each.slots.get("brightness", each.slots.get("temperature", "40")) == "40"
+        ]
+        names = {each.slots.get("name") for each in said}
+        assert names == {*ENTITIES.values(), "Ceiling", "Attic fan", "Big blower", None}
+        assert not [each.request for each in said if not hass("understood", each.request)]
+        assert not hass("understood", "turn on the greenhouse")
+
+
+def test_a_request_spoken_over_a_tv_sets_the_light(tmp_path, isolated, model_directory, duomic):
     clients.home_assistant()
     moonshine.install(model_directory)
     if not isolated():
@@ -98,12 +132,17 @@ def test_a_request_spoken_over_a_tv_sets_the_light(tmp_path, isolated, model_dir
         tv, request = live.stage(16, (np.resize(scenes.clip("tv"), 16 * RATE), 0), (spoken, 8))[1]
         card.play(tv / 2 + request)
 
-    (tmp_path / "commands.toml").write_text(COMMANDS)
     card = Card(tmp_path, np.zeros((RATE, 2)), loop=False)
     with Broker(tmp_path) as broker, home_assistant(tmp_path, broker.port) as hass:
         text = settings(
             broker.port, device={"id": "kitchen"}, commands={"file": "commands.toml", "sounds": "off"}
         )
+        hass("add", "light.porch", "Porch light")
+        Path("token").write_text(hass("token", "system-admin"))
+        duomic("commands", URL, "commands.toml", "--token-file", "token")
+        Path("duomic.toml").write_text(text)
+        duomic("run", "--config", "duomic.toml", "--check")
+        hass("remove", "light.porch")
         subscriber = broker.subscribe("duomic/kitchen/set/answer")
         with Daemon(tmp_path, text, env=card.env):
             hass.wait("event.duomic_kitchen_intent", "unknown")
@@ -111,7 +150,7 @@ def test_a_request_spoken_over_a_tv_sets_the_light(tmp_path, isolated, model_dir
             assert hass.wait("light.ceiling", "on")["brightness"] == round(0.4 * 255)
             assert hass("state", "event.duomic_kitchen_wake")["word"] == "okay_nabu"
             assert not subscriber.messages
-            play("set the bedroom lights to ten percent")  # there is no bedroom
+            play("set the porch light to ninety percent")  # which is gone
             assert subscriber.wait("answer").payload == b"decline"
             assert hass("state", "light.ceiling")["brightness"] == round(0.4 * 255)
 

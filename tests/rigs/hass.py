@@ -1,18 +1,19 @@
 """A real Home Assistant, run by its own Python: hass.py FOLDER BROKER_PORT.
 
-FOLDER holds its configuration. Its kitchen has one lamp.
- Each line of standard input is a JSON list that names a method of
-`Remote` and its arguments, and is answered by one line of JSON.
+FOLDER holds its configuration. Its kitchen has one lamp. Each line of standard input is a JSON list that
+names a method of `Remote` and its arguments, and is answered by one line of JSON.
 """
 
 import asyncio
 import json
 import logging
 import sys
+from datetime import timedelta
 
 from homeassistant import bootstrap, config, config_entries, core, loader
 from homeassistant.auth import auth_manager_from_config
-from homeassistant.components import light
+from homeassistant.components import conversation, light
+from homeassistant.components.homeassistant.exposed_entities import async_expose_entity
 from homeassistant.helpers import area_registry, device_registry, entity_registry
 from homeassistant.setup import async_setup_component
 
@@ -56,6 +57,41 @@ class Remote(logging.Handler):
     async def call(self, service, data):
         await self.hass.services.async_call(*service.split("."), data, blocking=True)
 
+    async def token(self, group):
+        """A long-lived access token of a new user in "system-admin" or "system-users"."""
+        await self.hass.auth.async_create_user("the first is the owner")
+        user = await self.hass.auth.async_create_user(group, group_ids=[group])
+        refresh = await self.hass.auth.async_create_refresh_token(
+            user,
+            client_name="duomic",
+            token_type="long_lived_access_token",
+            access_token_expiration=timedelta(1),
+        )
+        return self.hass.auth.async_create_access_token(refresh)
+
+    async def add(self, entity, name, exposed=True, aliases=()):
+        domain, key = entity.split(".")
+        if aliases:
+            registry = entity_registry.async_get(self.hass)
+            entry = registry.async_get_or_create(
+                domain, "rig", key, suggested_object_id=key, original_name=name
+            )
+            registry.async_update_entity(entity, aliases=[*entry.aliases, *aliases])
+        self.hass.states.async_set(entity, "off", {"friendly_name": name})
+        async_expose_entity(self.hass, "conversation", entity, exposed)
+
+    async def remove(self, entity):
+        self.hass.states.async_remove(entity)
+
+    async def understood(self, text):
+        """Whether a sentence fits one of Assist's templates or, failing that, is carried out."""
+        words = conversation.ConversationInput(text, core.Context(), None, None, None, "en", "")
+        found = await conversation.get_agent_manager(self.hass).default_agent.async_debug_recognize(words)
+        if found and found["match"]:
+            return True
+        result = await conversation.async_converse(self.hass, text, None, core.Context(), "en")
+        return result.response.error_code is None
+
     async def delete_device(self, entity):
         """As the button on a device's page does."""
         device_registry.async_get(self.hass).async_remove_device(
@@ -82,7 +118,7 @@ async def start(folder, port):
     await bootstrap.async_load_base_functionality(hass)
     hass.auth = await auth_manager_from_config(hass, [], [])
     logging.getLogger().addHandler(remote := Remote(hass))
-    for domain in ("homeassistant", "http", "light", "conversation"):
+    for domain in ("homeassistant", "http", "websocket_api", "config", "light", "conversation"):
         assert await async_setup_component(hass, domain, settings), domain
     await hass.data[light.DATA_COMPONENT].async_add_entities([Lamp()])
     kitchen = area_registry.async_get(hass).async_create("Kitchen")

@@ -19,6 +19,7 @@ COMMANDS = {
     "clean": "run the live cleaner on a file",
     "separate": "split a whole recording into its sources, voice first",
     "recognize": "print the command spoken in each file",
+    "commands": "write a commands file for what a Home Assistant exposes to Assist",
     "enroll": "teach a new phrase from a few recordings",
     "train": "learn a model from recordings",
     "learn": "learn a noise in your room, and install the model if it helps",

@@ -17,7 +17,7 @@ from duomic.recognition.grammar import UNSPOKEN, Arc, Grammar, normal, tokens
 
 MAX_ARCS = 20_000
 _MAX_DEPTH = 90  # of expressions: a bracket is up to three
-_WORD = re.compile(rf"(?:[^{UNSPOKEN}]|(?<=\d)\.(?=\d))+")
+WORD = re.compile(rf"(?:[^{UNSPOKEN}]|(?<=\d)\.(?=\d))+")
 
 Template = str | hassil.Expression
 # Where the paths so far end: text that is not yet an arc, as `[s]` may add to it, and the junction before it.
@@ -121,7 +121,7 @@ class _Compiler:
         """Turn each path's pending text into arcs, taking the longest entry of the vocabulary each time."""
         ends = []
         for text, at in frontier.items():
-            rest = _WORD.findall(text)[::-1]
+            rest = WORD.findall(text)[::-1]
             while rest:
                 for count in range(min(self._longest, len(rest)), 0, -1):
                     if (word := " ".join(rest[: -count - 1 : -1])) in self._vocabulary:
