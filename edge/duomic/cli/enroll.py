@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from duomic.cli.record import add_source_arguments, settings_from
-from duomic.cli.terminal import say
+from duomic.cli.terminal import Progress, say
 from duomic.errors import DuomicError
 
 if TYPE_CHECKING:
@@ -24,9 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from duomic.recognition import phrases
-    from duomic.recognition.spotting import enrolment
-    from duomic.storage import audio
+    with Progress("loading"):
+        from duomic.recognition import phrases
+        from duomic.recognition.spotting import enrolment
+        from duomic.storage import audio
 
     words, folder = enrolment.plain_words(args.phrase), phrases.folder(args.commands)
     if Path(args.phrase).is_file():
@@ -36,12 +37,15 @@ def run(args: argparse.Namespace) -> None:
     if args.files:
         files = list(dict.fromkeys(audio.find(args.files)))
         phrases.check_count(len(files))
-        recordings = {str(path): audio.read_mono(path, max_seconds=30) for path in files}
+        with Progress("reading"):
+            recordings = {str(path): audio.read_mono(path, max_seconds=30) for path in files}
     else:
         recordings = _prompted(args)
     path = phrases.path_for(words, folder)
     verb = "replaced" if path.exists() else "enrolled"
-    if left_out := enrolment.enrol(words, recordings, folder)[1]:
+    with Progress("comparing the recordings"):
+        _, left_out = enrolment.enrol(words, recordings, folder)
+    if left_out:
         say(f"left out, as unlike the rest: {', '.join(left_out)}")
     print(f"{verb} '{words}' from {len(recordings) - len(left_out)} recordings: {path}")
 
@@ -66,7 +70,8 @@ def _prompted(args: argparse.Namespace) -> "dict[str, np.ndarray]":
         x = record(args.seconds, settings.capture, settings.outputs.tap, progress=prompt).microphones
         x = x[:, x.var(axis=0).argmax()]
         try:
-            power = enrolment.take(x)
+            with Progress(f"checking {label}"):
+                power = enrolment.take(x)
             if (spoken := ratemap.spoken(power)).start < 2 or spoken.stop > len(power) - 2:
                 raise DuomicError("was cut off: start just after the prompt, or raise --seconds")
             takes[label] = x

@@ -46,10 +46,10 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _get(source: Path | None) -> None:
-    from duomic.tools import typed_model
+    with Progress("getting the model for typed commands") as report:
+        from duomic.tools import typed_model
 
-    with Progress("getting the model for typed commands"):
-        path, new = typed_model.get(source)
+        path, new = typed_model.get(source, report=report)
     print(f"installed {path}\n{typed_model.CREDIT}" if new else f"{path} is already there")
 
 

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from duomic.cli.terminal import say
+from duomic.cli.terminal import Progress, say
 from duomic.errors import DuomicError
 
 
@@ -30,22 +30,22 @@ def run(args: argparse.Namespace) -> int:
     """A file that cannot be read gets an empty line, so that lines and files stay in step."""
     if args.plot and len(args.files) > 1:
         raise DuomicError("--plot draws one file: name only one")
-    from duomic.tools import plots
-    from duomic.tools.progress import announce_compilation
-    from duomic.tools.recognizer import Recognizer
+    with Progress("loading the commands"):
+        from duomic.tools import plots
+        from duomic.tools.recognizer import Recognizer
 
-    if args.plot:
-        plots.require(args.plot, force=args.force)
-    announce_compilation()
-    recognizer = Recognizer(
-        args.commands, grammar=args.grammar, method=args.method, background=args.background
-    )
+        if args.plot:
+            plots.require(args.plot, force=args.force)
+        recognizer = Recognizer(
+            args.commands, grammar=args.grammar, method=args.method, background=args.background
+        )
     for warning in recognizer.warnings:
         say(warning)
     failed = False
     for path in args.files:
         try:
-            result = recognizer.recognize_file(path)
+            with Progress(f"recognising {path}") as report:
+                result = recognizer.recognize_file(path, report)
         except DuomicError as error:
             say(error)
             print(json.dumps({"file": str(path), "error": str(error)}) if args.json else "", flush=True)
@@ -60,5 +60,6 @@ def run(args: argparse.Namespace) -> int:
         for miss in () if args.json else result.misses:
             say(f"{path} at {miss.start:.1f} s: {miss}")
         if args.plot:
-            result.plot(args.plot, force=args.force)
+            with Progress("drawing"):
+                result.plot(args.plot, force=args.force)
     return int(failed)

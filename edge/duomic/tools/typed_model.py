@@ -17,6 +17,7 @@ from duomic.kernels.simd import LANES, panels
 from duomic.recognition.typed import weights
 from duomic.recognition.typed.weights import Linear, Weights
 from duomic.storage.files import replacing
+from duomic.tools.progress import Report, unreported
 
 CREDIT = "Moonshine tiny (English), copyright (c) 2025 Moonshine AI, MIT licence"
 # The makers' own package. Its later versions do not hold the model.
@@ -32,7 +33,9 @@ SHA256 = {
 _IN_WHEEL = "moonshine_voice/assets/tiny-en/"
 
 
-def get(source: Path | None = None, target: Path | None = None) -> tuple[Path, bool]:
+def get(
+    source: Path | None = None, target: Path | None = None, report: Report = unreported
+) -> tuple[Path, bool]:
     """Install the model unless it is there. Returns its path, and whether it is new.
 
     `source` replaces the download: an exported model, the makers' wheel, or a folder that holds either, or
@@ -54,7 +57,8 @@ def get(source: Path | None = None, target: Path | None = None) -> tuple[Path, b
             shutil.copyfile(source, scratch)
     else:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as folder:
-            files = _read(source or download(Path(folder) / "model.whl"))
+            files = _read(source or download(Path(folder) / "model.whl", report))
+        report("converting the model", None)
         weights.save(target, export(*files), CREDIT)
     return target, True
 
@@ -66,10 +70,12 @@ def _is_sound(path: Path) -> bool:
         return False
 
 
-def download(path: Path) -> Path:
+def download(path: Path, report: Report = unreported) -> Path:
     try:
         with urllib.request.urlopen(URL, timeout=60) as response, path.open("wb") as file:
-            shutil.copyfileobj(response, file)
+            size = response.length
+            while file.write(response.read(1 << 18)):
+                report("downloading the model", file.tell() / size if size else None)
     except (OSError, HTTPException) as error:
         raise DuomicError(f"cannot download {URL} ({error}): fetch it elsewhere, and use --from") from error
     return path
