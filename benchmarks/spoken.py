@@ -13,7 +13,10 @@ from duomic.storage import audio
 from duomic.training.rooms import Room, pick
 
 VOICES = ("en_US/john/medium/en_US-john-medium", "en_US/ljspeech/medium/en_US-ljspeech-medium")
-BACKGROUNDS = ("quiet", "speech", "music", "noise", "speech")  # folders of the corpus's `train`
+SCENES, _HARD_FROM = 75, 45
+# For each scene in turn: the folders of the corpus's `train` that play in it, and their levels in dB.
+_EASY = ({}, {"speech": 0}, {"music": 0}, {"noise": 0}, {"speech": 0})
+_HARD = ({"music": 5}, {"noise": -2, "speech": -5}, {"speech": 0, "music": -8}, {"noise": 0, "music": -3})
 WORDS = {
     "state": "on|off",
     "room": "kitchen|bedroom|living room|hall|office|pantry|guest room|conservatory",
@@ -97,7 +100,11 @@ def say(text: str, voice: str, speed: float) -> np.ndarray:
 def scene(corpus: Path, number: int) -> tuple[np.ndarray, list[Request]]:
     """Two microphones: six commands and three near misses, each after "alexa", at -5, 0 or 5 dB."""
     rng = np.random.default_rng(number)
-    room, voice, speed = Room(rng), VOICES[number % 2], rng.uniform(0.88, 1.12)
+    room, voice, speed = (
+        Room(rng),
+        VOICES[(number + (number >= _HARD_FROM) * (number // 4)) % 2],
+        rng.uniform(0.88, 1.12),
+    )
     parts, requests = [], []
     for turn in range(9):
         intent, template = ("", pick(rng, NEAR_MISSES)) if turn % 3 == 2 else pick(rng, COMMANDS)
@@ -111,10 +118,11 @@ def scene(corpus: Path, number: int) -> tuple[np.ndarray, list[Request]]:
         requests.append(Request(start, command, end, text, intent, slots))
     dry = np.concatenate([*parts, np.zeros(3 * RATE)])
     mix = oaconvolve(dry[:, None], room.response(room.place(rng)).T, axes=0)[: len(dry)]
-    if (kind := BACKGROUNDS[number % len(BACKGROUNDS)]) != "quiet":
+    kinds = _EASY if number < _HARD_FROM else _HARD
+    for kind, level_db in kinds[number % len(kinds)].items():
         files, clips = audio.find([corpus / "train" / kind]), []
         while sum(map(len, clips)) < len(dry):
             clips.append((clip := audio.read_mono(pick(rng, files))) / clip.std())
         other = oaconvolve(np.concatenate(clips)[:, None], room.response(room.place(rng)).T, axes=0)
-        mix += other[: len(dry)] * 10 ** ((5, 0, -5)[number % 3] / 20)
+        mix += other[: len(dry)] * 10 ** ((level_db + (5, 0, -5)[number % 3]) / 20)
     return (0.02 * (mix + rng.normal(0, 0.01, mix.shape))).astype(np.float32), requests

@@ -52,7 +52,7 @@ def tally(
 
 def synthetic(args: argparse.Namespace) -> None:
     recognizer, counts = Recognizer(HOME), Counter()
-    for number in range(45):
+    for number in range(spoken.SCENES):
         mix, requests = spoken.scene(args.corpus, number)
         result = recognizer.recognize(mix)
         turns = [(each.start, each.end, each.slots if each.intent else None) for each in requests]
