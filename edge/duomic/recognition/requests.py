@@ -7,7 +7,7 @@ import numpy as np
 from duomic import RATE
 from duomic.kernels.jit import f32
 from duomic.recognition.commands import Commands, Intent, Miss, Reason, Word
-from duomic.recognition.endpointer import FRAME_SAMPLES, Endpointer
+from duomic.recognition.energy_vad import FRAME_SAMPLES, EnergyVad
 from duomic.recognition.grammar import Arc, Grammar, meaning, tokens
 from duomic.recognition.spotting.keywords import KeywordSpotter
 from duomic.recognition.typed.matcher import Match, Matcher
@@ -51,7 +51,7 @@ class RequestListener:
         self.reset()
 
     def reset(self) -> None:
-        self._endpointer = Endpointer()
+        self._vad = EnergyVad()
         self._sound, self._held = np.zeros((_RING, 2, FRAME_SAMPLES), f32), np.zeros((2, 0), f32)
         self._now = 0  # frames received
         self._first: int | None = None  # of the utterance under way
@@ -89,7 +89,7 @@ class RequestListener:
             for wake in self._wakes.listen(*frame) if self._wakes else ():
                 if isinstance(wake, Intent):
                     self.wake(wake.text)
-            if result := self._step(self._endpointer.is_speech(*energies)):
+            if result := self._step(self._vad.is_speech(*energies)):
                 found.append(result)
         return found
 
@@ -108,7 +108,7 @@ class RequestListener:
                 self._first, self._speech, self._ignored, self._opened = self._now - 1, 0, False, False
             self._last, self._speech, self._result = self._now, self._speech + 1, None
             self._faint = 0
-        elif self._endpointer.faint and self._now - self._last > _TAIL:
+        elif self._vad.faint and self._now - self._last > _TAIL:
             self._faint, self._last_faint = self._faint + 1, self._now
         if self._first is None:
             if self._woke is not None and self._now - self._woke > _WAKE_WAIT:

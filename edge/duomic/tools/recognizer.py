@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -36,6 +36,8 @@ from duomic.recognition.wake.listener import WakeListener
 from duomic.separation.layout import BLOCK
 from duomic.separation.live.cleaner import Cleaner
 from duomic.storage import audio
+from duomic.tools import jobs
+from duomic.tools.progress import Report, unreported
 from duomic.tools.replay import replay
 
 MAX_UTTERANCE_SAMPLES = 15 * RATE
@@ -43,7 +45,11 @@ _MIN_SAMPLES = RATE // 10
 _PAUSE_MARGIN = 4.0  # nats a frame by which a sentence may score below silence and still be accepted
 _GAP_FRAMES = 35  # of quiet between two utterances in a longer recording
 
-Block = tuple[np.ndarray, np.ndarray | None]  # the voice, and the separator's background if there is one
+
+class Block(NamedTuple):
+    voice: np.ndarray
+    background: np.ndarray | None  # the separator's, if there are two microphones
+    wake: str = ""  # the phrase that a detector heard at the end of it
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,6 @@ class Recognizer:
         if background and self.method != "combination":
             raise DuomicError("only the method 'combination' uses a recording of the background")
         self._spotter: Spotter | None = None
-        self._wakes: dict[int, str] = {}
         self._spots = self.method == "network" and model.rejects
         if not self._spots:
             noise = (
@@ -143,37 +148,32 @@ class Recognizer:
         )
         return self._run(samples.resampled(blocks, rate, RATE, min(x.shape[1], 2)), x.shape[1])
 
-    def recognize_file(self, path: str | Path) -> Recognition:
+    def recognize_file(self, path: str | Path, report: Report = unreported) -> Recognition:
         """A file of any length, in constant memory."""
         with audio.Recording(Path(path)) as recording:
-            return self._run(recording.blocks(RATE), recording.channels)
+            used = list(range(min(recording.channels, 2)))
+            sound = jobs.blocks(recording, used, f"recognising {recording.name}", report)
+            return self._run(samples.resampled(sound, recording.rate, RATE, len(used)), len(used))
 
     @cached_property
     def _cleaner(self) -> Cleaner:
         return Cleaner()
 
     def _blocks(self, sound: Iterable[np.ndarray], channels: int) -> Iterator[Block]:
-        """The pipeline's outputs. Each wake is added to `_wakes`, with the number of its block."""
-        word, self._wakes = self._commands.detector_word, {}
-        if word:  # the pipeline's own blocks, so that wakes fall at their ends
-            sound = (part for x in sound for part in np.split(x, range(BLOCK, len(x), BLOCK)))
+        word = self._commands.detector_word
         if channels == 1:
-            detector = WakeDetector(word) if word else None
-            for number, x in enumerate(sound):
-                if detector and detector.process(x[:, 0]) > detector.threshold:
-                    self._wakes[number], detector = detector.phrase, WakeDetector(detector.name)
-                yield x[:, 0], None
+            yield from _mono_blocks(sound, word)
             return
         self._cleaner.reset()
-        listener = WakeListener(word, self._cleaner) if word else None
-        microphones = (np.ascontiguousarray(x[:, :2]) for x in sound)
-        heard: list[Heard] = []
-        outputs = replay(Pipeline(self._cleaner, wake=listener), microphones, observe=heard.append)
-        for number, both in enumerate(outputs):
-            if wakes := [each.wake for each in heard if each.wake]:
-                self._wakes[number] = wakes[-1].phrase
-            heard.clear()
-            yield both[:, 0], both[:, 1]
+        pipeline = Pipeline(self._cleaner, wake=WakeListener(word, self._cleaner) if word else None)
+        phrases: list[str] = []
+
+        def note(heard: Heard) -> None:
+            if heard.wake:
+                phrases.append(heard.wake.phrase)
+
+        for both in replay(pipeline, (np.ascontiguousarray(x[:, :2]) for x in sound), observe=note):
+            yield Block(both[:, 0], both[:, 1], phrases.pop() if phrases else "")
 
     def _run(self, sound: Iterable[np.ndarray], channels: int) -> Recognition:
         blocks = self._blocks(sound, channels)
@@ -181,7 +181,7 @@ class Recognizer:
         length = 0
         for block in blocks:
             first.append(block)
-            if (length := length + len(block[0])) > MAX_UTTERANCE_SAMPLES:
+            if (length := length + len(block.voice)) > MAX_UTTERANCE_SAMPLES:
                 rest = chain(first, blocks)
                 found = self._spot(rest) if self.method == "network" else self._each_utterance(rest)
                 return self._result(found)
@@ -201,19 +201,17 @@ class Recognizer:
         spotter = self._spotter = self._spotter or Spotter(self._commands)
         try:
             found = []
-            for number, block in enumerate(blocks):
-                found += spotter.listen(*block)
-                if phrase := self._wakes.pop(number, None):
-                    spotter.wake(phrase)
+            for block in blocks:
+                found += spotter.listen(block.voice, block.background)
+                if block.wake:
+                    spotter.wake(block.wake)
             return found + spotter.finish()
         except BaseException:  # a damaged file must not reach into the next
             spotter.reset()
             raise
 
     def _each_utterance(self, blocks: Iterable[Block]) -> list[Intent]:
-        return [
-            one for at, piece in _utterances(blocks) for one in self._sentence(Scene(*piece), at / RATE)[0]
-        ]
+        return [one for at, scene in _utterances(blocks) for one in self._sentence(scene, at / RATE)[0]]
 
     def _sentence(self, scene: Scene, offset: float) -> tuple[list[Intent], np.ndarray | None]:
         """The grammar's best sentence, unless a pause fits far better."""
@@ -246,22 +244,33 @@ def recognize(
     return recognizer.recognize_file(x) if isinstance(x, str | Path) else recognizer.recognize(x, rate)
 
 
-def _joined(blocks: list[Block]) -> Block:
-    voices, backgrounds = zip(*blocks, strict=True)
+def _mono_blocks(sound: Iterable[np.ndarray], word: str | None) -> Iterator[Block]:
+    """One microphone needs no pipeline: the detector hears it as it is."""
+    detector = WakeDetector(word) if word else None
+    for x in sound:
+        for voice in np.split(x[:, 0], range(BLOCK, len(x), BLOCK)) if word else [x[:, 0]]:
+            phrase = ""
+            if detector and detector.process(voice) > detector.threshold:
+                phrase, detector = detector.phrase, WakeDetector(detector.name)
+            yield Block(voice, None, phrase)
+
+
+def _joined(blocks: list[Block]) -> tuple[np.ndarray, np.ndarray | None]:
+    voices, backgrounds, _ = zip(*blocks, strict=True)
     return np.concatenate(voices), None if backgrounds[0] is None else np.concatenate(backgrounds)
 
 
-def _utterances(blocks: Iterable[Block]) -> Iterator[tuple[int, Block]]:
+def _utterances(blocks: Iterable[Block]) -> Iterator[tuple[int, Scene]]:
     """Cut a long recording at its pauses. Yields each piece's first sample, and the piece."""
     held: list[Block] = []
     at = 0
     for block in chain(blocks, [None]):
         held += [block] if block else []
-        while sum(len(voice) for voice, _ in held) > (MAX_UTTERANCE_SAMPLES if block else _MIN_SAMPLES):
+        while sum(len(each.voice) for each in held) > (MAX_UTTERANCE_SAMPLES if block else _MIN_SAMPLES):
             voice, background = _joined(held)
             cut = _first_pause(voice[:MAX_UTTERANCE_SAMPLES])
-            yield at, (voice[:cut], None if background is None else background[:cut])
-            held, at = [(voice[cut:], None if background is None else background[cut:])], at + cut
+            yield at, Scene(voice[:cut], None if background is None else background[:cut])
+            held, at = [Block(voice[cut:], None if background is None else background[cut:])], at + cut
 
 
 def _first_pause(x: np.ndarray) -> int:

@@ -1,4 +1,8 @@
-"""Voice activity, frame by frame, from the energies of the cleaner's two outputs."""
+"""Voice activity in each 20 ms frame, from the energies of the voice and the background.
+
+The cleaner's own presence, which `utterances` follows, cannot serve for commands: a mono file has none, and
+its hangover would add to the wait for every intent.
+"""
 
 from collections import deque
 
@@ -15,7 +19,7 @@ _FAINT_SHARE = 0.004  # and to be what the cleaner may have left of it
 _SUSTAIN_FRAMES = 8
 
 
-class Endpointer:
+class EnergyVad:
     def __init__(self) -> None:
         self._recent: deque[float] = deque(maxlen=_FLOOR_FRAMES)
         self._voice = self._background = self._peak = 0.0
