@@ -5,6 +5,9 @@
 CORPUS has an index.tsv, `dev/` folders that no model was trained on, and `train/` folders, of which only
 what `duomic train --hold-out` leaves out is used. Each FOLDER holds scenes: a mix.wav, and a scene.json
 with the GRID sentence's "text" and the "ratio_db".
+
+Scenes go through the cleaner and the spotter in 64 ms blocks, and the wake word and the command come from
+different people. The threshold and a few decoder constants were chosen on this data.
 """
 
 import argparse

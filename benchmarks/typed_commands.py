@@ -1,20 +1,22 @@
 """The figures for typed commands in docs/figures.md#commands.
 
-    python benchmarks/typed_commands.py CORPUS [--parts synthetic,opposites,cost,orders,evenings]
+    python benchmarks/typed_commands.py CORPUS [--parts synthetic,opposites,enrolled,cost,orders,evenings]
 
-`synthetic` and `opposites` use only synthetic speech and CORPUS/train: the limits were chosen on them.
+The first three use only synthetic speech and CORPUS/train: the limits were chosen on them, with --seed 0.
 `orders` and `evenings` need --commands for the coffee orders, and the latter --scenes: folders of scenes,
 each with a mix.wav and a scene.json that lists its "turns".
 """
 
 import argparse
 import json
+import os
 import re
 import tempfile
 import time
 from collections import Counter
 from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import spoken
@@ -23,10 +25,23 @@ from scipy.signal import oaconvolve
 from duomic import RATE, Recognizer
 from duomic.recognition.commands import Intent, parse_commands
 from duomic.recognition.spotter import Spotter
+from duomic.recognition.spotting import enrolment
 from duomic.storage import audio
 from duomic.training.rooms import Room
 
 HOME = Path(__file__).with_name("home.toml")
+ENROLLED = {  # and their near misses
+    "turn on the kitchen lights": ("turn off the kitchen lights", "turn on the bedroom lights"),
+    "set the lights to sixty percent": (
+        "set the lights to ninety percent",
+        "set the lights to sixteen percent",
+    ),
+    "raise the blinds": ("lower the blinds", "close the blinds"),
+    "bedroom fan off": ("bedroom fan on", "bathroom fan off"),
+    "timer for forty minutes": ("timer for fourteen minutes", "timer for thirty minutes"),
+    "lock the back door": ("unlock the back door", "lock the front door"),
+    "move the blinds up": ("move the blinds down", "don't move the blinds up"),
+}
 
 
 def without_wake(path: Path) -> Spotter:
@@ -62,7 +77,7 @@ def synthetic(args: argparse.Namespace) -> None:
 
 def opposites(args: argparse.Namespace) -> None:
     """Sentences with on or off, in a room and with white noise 10 to 30 dB down. One microphone."""
-    spotter, counts, rng = without_wake(HOME), Counter(), np.random.default_rng(0)
+    spotter, counts, rng = without_wake(HOME), Counter(), np.random.default_rng(args.seed)
     forms = [template for intent, template in spoken.COMMANDS if intent == "Power"]
     places = [{"room": room, "device": "lights"} for room in spoken.WORDS["room"].split("|")[:7]]
     for form, slots, state in product(forms, places, ("on", "off")):
@@ -77,6 +92,34 @@ def opposites(args: argparse.Namespace) -> None:
                 got = [each.slots.get("state") for each in spotter.process(0.02 * x) + spotter.flush()]
                 counts["right" if got == [state] else "opposite" if got else "missed"] += 1
     print("on and off:", dict(counts))
+
+
+def enrolled(args: argparse.Namespace) -> None:
+    """Five takes from 1.2 m, then the phrase and its near misses from up to 3 m, in faint noise."""
+    rng, counts = np.random.default_rng(args.seed), {"with": Counter(), "without": Counter()}
+
+    def heard(text: str, voice: str, response: np.ndarray, noise: float = 0.01) -> np.ndarray:
+        dry = np.pad(spoken.say(text, voice, rng.uniform(0.96, 1.04)), (9000, 12000))
+        return (0.03 * (oaconvolve(dry, response)[: len(dry)] + rng.normal(0, noise, len(dry)))).astype(
+            np.float32
+        )
+
+    for voice, (phrase, others) in product(spoken.VOICES, ENROLLED.items()):
+        room = Room(rng)
+        near, *far = (room.response(room.place(rng, metres))[0] for metres in (1.2, 3, 3, 3, 3, 3))
+        said = [("phrase", heard(phrase, voice, each, rng.choice([0.01, 0.05]))) for each in far]
+        said += [("near miss", heard(other, voice, each)) for other, each in product(others, far[:3])]
+        with tempfile.TemporaryDirectory() as name:
+            enrolment.enrol(
+                phrase, {str(n): heard(phrase, voice, near) for n in range(5)}, Path(name, "enrolled")
+            )
+            for model, environment in (("with", {}), ("without", {"DUOMIC_MODELS": name})):
+                with patch.dict(os.environ, environment):
+                    spotter = Spotter(parse_commands(f'[intents]\nSaid = "{phrase}"', Path(name, "c.toml")))
+                for kind, x in said:
+                    counts[model][kind, "taken" if spotter.process(x) + spotter.flush() else "declined"] += 1
+    for model, count in counts.items():
+        print(f"enrolled, {model} the typed model:", dict(count))
 
 
 def resident_mb() -> float:
@@ -131,6 +174,7 @@ def main() -> None:
     parser.add_argument("--scenes", type=Path, nargs="+", default=[], metavar="FOLDER")
     parser.add_argument("--kinds", default="wake,no wake", help="of evenings (default: %(default)s)")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="scenes of each evening")
+    parser.add_argument("--seed", type=int, default=0, help="of the rooms in opposites and enrolled")
     args = parser.parse_args()
     for part in args.parts.split(","):
         globals()[part](args)

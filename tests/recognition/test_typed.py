@@ -16,6 +16,7 @@ from duomic import RATE, DuomicError, Recognizer
 from duomic.recognition.commands import Intent, load_commands
 from duomic.recognition.spotter import Spotter
 from duomic.recognition.typed import weights
+from duomic.recognition.typed.matcher import Matcher
 from duomic.recognition.typed.moonshine import Decoder, Encoder
 from duomic.recognition.typed.spelling import Speller
 from duomic.storage import audio
@@ -235,6 +236,38 @@ def test_getting_the_model_from_a_folder(tmp_path, duomic, refused):
     weights.path().write_bytes(b"half a download")
     assert "MIT licence" in duomic("models", "get", "typed", "--from", moonshine.folder()).out
     assert len(weights.load(weights.path()).tokens) > 25_000
+
+
+def test_an_enrolled_sentence_is_checked_word_by_word(tmp_path, cli):
+    sentence = "timer for {} minutes"
+    for speed in (135, 140, 145, 150, 155):
+        take = timeline(0.4, speech.say(sentence.format("forty"), "en-gb+m3", speed), 0.4)
+        audio.write(tmp_path / f"take-{speed}.wav", take, RATE)
+    cli("enroll", sentence.format("forty"), *tmp_path.glob("take-*"))
+    (tmp_path / "commands.toml").write_text(f'[intents]\nTimer = "{sentence.format("forty")}"')
+    spotter = Spotter(load_commands(tmp_path / "commands.toml"))
+    for number, requests in (("forty", [sentence.format("forty")]), ("fourteen", [])):
+        found = spotter.process(timeline(1, say(sentence.format(number)), 1.5))
+        assert [intent.request for intent in found] == requests
+
+
+@pytest.mark.parametrize(("wake", "searches"), [("marvin", 4), ("alexa", 1)])
+def test_talk_is_seldom_searched_for_a_wake_word_that_has_a_detector(commands, monkeypatch, wake, searches):
+    commands.write_text(COMMANDS.replace("marvin", wake))
+    spotter, openings = Spotter(load_commands(commands)), []
+    monkeypatch.setattr(Matcher, "opening", lambda _, x: openings.append(x))
+    spotter.listen(np.tile(timeline(0.5, say("what is the weather like"), 0.5), 4))
+    assert len(openings) == searches
+
+
+def test_only_a_doubtful_request_is_decoded_again(spotter, monkeypatch):
+    match, rematch, rematched = Matcher.match, Matcher.rematch, []
+    monkeypatch.setattr(Matcher, "rematch", lambda *given: rematched.append(1) or rematch(*given))
+    (sure,) = results(spotter, request(FORTY))
+    assert not rematched
+    monkeypatch.setattr(Matcher, "match", lambda *given: (m := match(*given)) and m._replace(confidence=0.1))
+    (rescued,) = results(spotter, request(FORTY))
+    assert (rescued.slots, rematched) == (sure.slots, [1])
 
 
 def test_a_request_whose_end_is_faint_is_not_cut_short(spotter):

@@ -11,7 +11,7 @@ from duomic.recognition import model as models
 from duomic.recognition import phrases, sentence_files
 from duomic.recognition.grammar import Arc, Grammar, meaning, tokens
 from duomic.recognition.templates import Phrase, Templates, as_text
-from duomic.recognition.typed import spelling, weights
+from duomic.recognition.typed import contrasts, spelling, weights
 from duomic.recognition.wake import words as wake_words
 from duomic.storage.files import read_text
 
@@ -111,6 +111,24 @@ class Commands:
             )
             words = [*set(others).intersection(words), *grammar.part(grammar.start, grammar.end).words]
         return [word for word in words if word not in vocabulary]
+
+    @property
+    def wake_is_typed(self) -> bool:
+        """Whether some wake phrase can be heard only by the typed model."""
+        vocabulary, detected = self.vocabulary, self.detector_word
+        if detected:
+            others = [text for text in self.wake if wake_words.built_in(text) != detected]
+            return not all(text in vocabulary or vocabulary >= set(text.split()) for text in others)
+        return not vocabulary >= set(self.grammar.part(0, self.grammar.start).words)
+
+    @property
+    def uses_typed_model(self) -> bool:
+        """If installed, it also checks the enrolled phrases that one sound can turn into others."""
+        grammar = self.grammar
+        enrolled = self.enrolled.keys() & grammar.part(grammar.start, grammar.end).words
+        return bool(self.typed_words) or (
+            any(map(contrasts.has_minimal_pair, enrolled)) and self.model.rejects and weights.path().exists()
+        )
 
     def wakes_on(self, phrase: str) -> bool:
         """Whether a detector's word is one of the wake phrases."""

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 SYMBOLS = r"()\[\]{}|"
@@ -56,6 +57,22 @@ class Grammar:
                 needed.add(arc.source)
                 kept.append(arc._replace(source=arc.source - first, target=arc.target - first))
         return Grammar(kept[::-1], self.start if first < self.start < last else 0)
+
+    def split(self, entries: Collection[str]) -> "Grammar":
+        """The same phrases, with an arc for each word of these entries."""
+        arcs, numbers, last = [], {0: 0}, 0
+        for target, group in groupby(self.arcs, key=lambda arc: arc.target):
+            endings = []
+            for arc in group:
+                *firsts, word = arc.word.split() if arc.word in entries else [arc.word]
+                source = numbers[arc.source]
+                for first in firsts:
+                    arcs.append(Arc(source, last := last + 1, first))
+                    source = last
+                endings.append(arc._replace(source=source, word=word))
+            numbers[target] = last = last + 1
+            arcs += [arc._replace(target=last) for arc in endings]
+        return Grammar(arcs, numbers[self.start])
 
     def closure(self, junctions: Iterable[int]) -> set[int]:
         """These junctions, and those reached from them without a word."""

@@ -19,6 +19,7 @@ _MAX_UTTERANCE = 450
 _LEAD, _TAIL = 10, 10  # heard before and after the speech
 _AWAKE_LEAD = 25  # the first of those after a wake, as the cleaner is slow to pass a voice
 _OPENING = 65  # of an utterance are searched for a typed wake phrase
+_OPENING_REST = 750  # after a search finds nothing, if a cheaper detector hears every wake phrase anyway
 _WAKE_PHRASE = 35  # its usual length
 _MAX_WAKE = 55  # a shorter utterance that opens with it, and is no command, is that phrase alone
 _WAKE_LAG = 15  # speech that ends this soon after a wake is still the wake phrase
@@ -26,7 +27,9 @@ _WAKE_WAIT = 175  # for the request to begin
 _PAUSE = 15  # at which recognition starts
 _HOLD, _LONG_HOLD = 30, 45  # the pause at which its result is given; and if the speaker may yet go on
 _MAX_FAINT = 125  # of faint sound after a request, which may be more of it
+_MAX_REMATCH = 300  # a longer utterance is decoded only once, or a Raspberry Pi would fall behind
 _RING = _MAX_UTTERANCE + _AWAKE_LEAD + _MAX_FAINT + _TAIL
+_SURE, _NEAR = 0.5, 1e-5  # confidences, between which a request is decoded again; any lower if it was woken
 _QUIET_RATIO = 0.1  # of the voice's energy to the background's
 _QUIET_ENERGY = 1e-7  # -70 dBFS
 
@@ -37,10 +40,12 @@ class RequestListener:
     """The result does not depend on how the sound is cut into blocks, if wakes come at the same samples."""
 
     def __init__(self, commands: Commands) -> None:
-        self._grammar, self._threshold, self._strict = commands.grammar, commands.threshold, commands.strict
-        self._matcher = Matcher(self._grammar) if commands.typed_words else None
-        wake = self._grammar.part(0, self._grammar.start, commands.vocabulary)
-        own = self._grammar.part(self._grammar.start, self._grammar.end, commands.vocabulary)
+        grammar, self._threshold, self._strict = commands.grammar, commands.threshold, commands.strict
+        self._grammar = grammar.split(commands.enrolled)
+        self._matcher = Matcher(self._grammar) if commands.uses_typed_model else None
+        self._rest = 0 if commands.wake_is_typed else _OPENING_REST
+        wake = grammar.part(0, grammar.start, commands.vocabulary)
+        own = grammar.part(grammar.start, grammar.end, commands.vocabulary)
         self._wakes = (
             KeywordSpotter(replace(commands, grammar=Grammar(wake.arcs, wake.end))) if wake.arcs else None
         )
@@ -58,10 +63,9 @@ class RequestListener:
         self._last = self._speech = 0  # the frame after its latest speech, and its frames of speech
         self._ignored = self._opened = False  # it cannot be a request; its opening has been searched
         self._result: Result | None = None  # that waits for the pause to be long enough
-        self._hold = 0
-        self._faint = self._last_faint = (
-            0  # frames of faint sound in that pause, and the frame after the latest
-        )
+        self._hold, self._doubtful = 0, False  # frames; the result deserves a second decoding
+        self._faint = self._last_faint = 0  # frames of faint sound in that pause; the frame after the latest
+        self._next_opening = 0  # the frame from which an opening may be searched
         self._woke: int | None = None  # the frame at which the wake phrase was heard
         self._wake_words: tuple[Word, ...] = ()
         if self._wakes:
@@ -128,7 +132,9 @@ class RequestListener:
                 self._first = None
                 return None
             self._recognise(self._first)
-        if not self._result or pause < self._hold:
+        if self._result and self._doubtful and pause >= _HOLD:
+            self._recognise(self._first, again=True)
+        if self._first is None or not self._result or pause < self._hold:
             return None
         if self._hold == _LONG_HOLD and self._matcher and self._faint >= _MIN_SPEECH:
             if self._now - self._last_faint < _PAUSE and pause < _MAX_FAINT:
@@ -159,8 +165,9 @@ class RequestListener:
     def _search_opening(self, first: int) -> None:
         """Wake on a typed phrase. A command without one is followed up, so that its miss has a reason."""
         self._opened, match = True, None
-        if self._matcher and self._speech >= _MIN_SPEECH:
+        if self._matcher and self._speech >= _MIN_SPEECH and self._now >= self._next_opening:
             match = self._matcher.opening(self._audio(first - _LEAD, self._last + _TAIL)[0])
+            self._next_opening = 0 if match else self._now + self._rest
         self._ignored = match is None
         if match and match.arcs:
             self._woke, self._wake_words = (
@@ -168,26 +175,36 @@ class RequestListener:
                 _timed(match.arcs, first, min(self._last, first + _WAKE_PHRASE)),
             )
 
-    def _recognise(self, first: int) -> None:
+    def _recognise(self, first: int, again: bool = False) -> None:
         """Set the result and its hold, or close an utterance that was only the wake phrase."""
         woke = first if self._woke is None else self._woke + _TAIL // 2
         voice, background = self._audio(
             min(first - _LEAD, max(first - _AWAKE_LEAD, woke)), self._last + _TAIL
         )
-        match = self._matcher.match(voice, self._strict or self._asleep) if self._matcher else None
+        match, strict = None, self._strict or self._asleep
+        if self._matcher:
+            match = (
+                self._matcher.rematch(voice, background, strict)
+                if again
+                else self._matcher.match(voice, strict)
+            )
+            confidence = match.confidence if match else 0
+            doubtful = (_NEAR if strict else 0) <= confidence < max(_SURE, self._threshold)
+            self._doubtful = doubtful and not (again or self._asleep) and self._last - first <= _MAX_REMATCH
         intent = self._typed_intent(match, first) if match and match.confidence >= self._threshold else None
         if not intent and not (match and match.contradicted):
             intent = self._keyword_intent(first)
-        may_go_on = not intent or self._grammar.continues(word.text for word in intent.words)
+            self._doubtful &= not intent
+        may_go_on = not intent or self._continues(intent)
         self._hold = _LONG_HOLD if may_go_on and not self._asleep else _HOLD
         if intent and not self._asleep:
             self._result = intent
         elif intent:
             self._result = self._miss("no wake word", first, self._last, nearest=intent.request)
         elif self._woke == first and self._last - first < _MAX_WAKE:
-            self._first, self._woke = None, self._last
+            self._first, self._woke, self._result = None, self._last, None
         elif self._asleep or (self._woke is None and not match):
-            self._first = None  # talk in the room
+            self._first = self._result = None  # talk in the room
         else:
             quiet = voice.var() < max(_QUIET_RATIO * background.var(), _QUIET_ENERGY)
             reason: Reason = "too quiet" if quiet else "not a command"
@@ -198,6 +215,12 @@ class RequestListener:
                 self._result = replace(
                     self._result, reason=reason, nearest=nearest, slot=match.slot, confidence=confidence
                 )
+
+    def _continues(self, intent: Intent) -> bool:
+        """A number may be one word of the grammar, and an enrolled phrase is several."""
+        return self._grammar.continues(word.text for word in intent.words) or self._grammar.continues(
+            intent.text.split()
+        )
 
     def _typed_intent(self, match: Match, first: int) -> Intent:
         words = _timed(match.arcs, first, self._last)

@@ -14,7 +14,8 @@ class Spotter:
     """
 
     def __init__(self, commands: Commands) -> None:
-        self._commands, keywords_only = commands, commands.vocabulary >= set(commands.grammar.words)
+        self._commands = commands
+        keywords_only = commands.vocabulary >= set(commands.grammar.words) and not commands.uses_typed_model
         self._engine = KeywordSpotter(commands) if keywords_only else RequestListener(commands)
 
     def listen(self, voice: np.ndarray, background: np.ndarray | None = None) -> list[Intent | Miss]:

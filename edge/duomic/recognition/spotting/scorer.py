@@ -7,6 +7,7 @@ from duomic.kernels.jit import f32, kernel
 from duomic.recognition.commands import Commands
 from duomic.recognition.model import EMBEDDING, PAUSE
 from duomic.recognition.spotting import enrolment
+from duomic.recognition.typed.contrasts import has_minimal_pair
 
 # A phrase may start at any step with a score of 0, so scores are set to be positive where a state fits.
 _SPEECH_BONUS = 2.8  # added to a log posterior in speech: a state gains when it is likelier than 6%
@@ -21,6 +22,7 @@ _CROSS_SPEAKER_COSINE, _SAME_SPEAKER_SLOPE = 0.8, 0.7
 # A sentence with one word changed matches well on the whole, but dips there: the mean cosine of three states
 # in a row may be at most this far below the median. Takes that vary, as several people's do, allow more.
 _MAX_DIP, _DIP_SCALE, _DIP_SLOPE, _SAME_SPEAKER_COSINE = 0.12, 0.02, 2.0, 0.88
+_MINIMAL_PAIR_DIP = 0.06  # in its place, for a phrase that one sound can turn into another
 
 
 class Scorer:
@@ -41,6 +43,7 @@ class Scorer:
             stricter = _SAME_SPEAKER_SLOPE * max(agreement - _CROSS_SPEAKER_COSINE, 0)
             self._thresholds[words] = _BASE_COSINE + _SHORT_PENALTY / len(new) + stricter
             dip = _MAX_DIP + _DIP_SLOPE * max(_SAME_SPEAKER_COSINE - agreement, 0)
+            dip = _MINIMAL_PAIR_DIP if has_minimal_pair(words) else dip
             self._dips[words] = dip if words in commands_words else np.inf
             self.lexicon[words] = self._trained + len(means) + np.arange(len(new), dtype=np.int32)
             means = np.concatenate((means, new))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from duomic.recognition.typed.moonshine import MAX_ROWS, MAX_STEPS, Decoder
+from duomic.recognition.typed.moonshine import MAX_ROWS, MAX_STEPS, Decoder, Ensemble
 from duomic.recognition.typed.spelling import Speller, State
 from duomic.recognition.typed.weights import END, START
 
@@ -41,7 +41,7 @@ class Search:
 
     def run(
         self,
-        decoder: Decoder,
+        decoder: Decoder | Ensemble,
         state: State,
         limit: float = _LIMIT_NATS,
         is_whole: Callable[[Hypothesis], bool] = lambda hypothesis: hypothesis.token == END,

@@ -38,6 +38,11 @@ def is_number(word: str) -> bool:
     return word.lstrip("-")[:1].isdigit() or word in numbers.in_digits()
 
 
+def has_minimal_pair(phrase: str) -> bool:
+    """Whether one sound can change its meaning, as from "forty" to "fourteen" or from "on" to "off"."""
+    return any(word in ("on", "off") or is_number(word) for word in phrase.replace("-", " ").split())
+
+
 class Contrasts:
     """`tokens` are those that begin any such word. The search keeps their probabilities at every step."""
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from duomic import RATE
+from duomic.dsp.samples import resample
 from duomic.kernels.jit import f32
 from duomic.recognition.grammar import Arc, Grammar, meaning
 from duomic.recognition.typed import weights
 from duomic.recognition.typed.beam import Hypothesis, Search
 from duomic.recognition.typed.contrasts import Contrasts, is_number
-from duomic.recognition.typed.moonshine import Decoder, Encoder
+from duomic.recognition.typed.moonshine import Decoder, Encoder, Ensemble, Memory
 from duomic.recognition.typed.spelling import Speller
 
 # A token's deficit is how far its log probability is below that of the model's own choice, in nats.
@@ -31,6 +32,9 @@ _PREFIX_LETTERS = 8  # that show that a command may be under way
 _NATS_PER_LOGIT = 0.7
 _RMS = 0.05  # at which the model hears an utterance
 _PAD_SAMPLES = RATE // 5
+_HEARD_NATS = 3.0  # an opposite less likely than this is only a guess, as in a phrase of another language
+# The second version of an utterance is slower and lower, with some of what the cleaner removed put back.
+_STRETCH, _BACKGROUND_GAIN = 1.075, 0.1
 
 
 class Match(NamedTuple):
@@ -54,10 +58,11 @@ class Matcher:
         self._firsts = tuple({0, grammar.start})
         self._state = self._speller.state_at(0) | self._speller.state_at(grammar.start)
         self._state -= {(grammar.start, "")}
+        self._encoded: list[Memory] = []  # of the utterance last matched
 
-    def _decoder(self, x: np.ndarray) -> Decoder:
+    def _encode(self, x: np.ndarray) -> list[Memory]:
         x = np.pad((x - x.mean()) * f32(_RMS / (x.std() + 1e-9)), (0, _PAD_SAMPLES))
-        return Decoder(self._weights, Encoder(self._weights).encode(x))
+        return Encoder(self._weights).encode(x)
 
     def opening(self, x: np.ndarray) -> Match | None:
         """The wake phrase that `x` begins with; else, with no arcs, the beginning of a command; else None."""
@@ -68,14 +73,24 @@ class Matcher:
             waking = any(junction <= start for junction, _ in hypothesis.state)
             return ended or (len(hypothesis.spelt) >= _PREFIX_LETTERS and not waking)
 
-        for best in self._search.run(self._decoder(x), self._state, _WAKE_LIMIT, whole)[:1]:
+        decoder = Decoder(self._weights, self._encode(x))
+        for best in self._search.run(decoder, self._state, _WAKE_LIMIT, whole)[:1]:
             path = self._speller.parse(best.spelt, (0,), start) if (start, "") in best.state else []
             return Match([arc for arc, _ in path], _confidence(_WAKE_LIMIT + best.score), "", False)
         return None
 
     def match(self, x: np.ndarray, strict: bool = False) -> Match | None:
         """The nearest phrase, if any is near. Its wake phrase may be there or not, and is not judged."""
-        found = self._search.run(self._decoder(x), self._state)
+        self._encoded = []  # frees its memory first
+        self._encoded = self._encode(x)
+        found = self._search.run(Decoder(self._weights, self._encoded), self._state)
+        return self.judge(found, strict) if found else None
+
+    def rematch(self, voice: np.ndarray, background: np.ndarray, strict: bool = False) -> Match | None:
+        """`match` the last utterance again, jointly with a second version of it, which errs differently."""
+        second = self._encode(resample(voice + f32(_BACKGROUND_GAIN) * background, RATE, RATE * _STRETCH))
+        ensemble = Ensemble([Decoder(self._weights, each) for each in (self._encoded, second)])
+        found = self._search.run(ensemble, self._state)
         return self.judge(found, strict) if found else None
 
     def judge(self, found: list[Hypothesis], strict: bool) -> Match:
@@ -125,8 +140,9 @@ class Matcher:
             margin = _FINAL_OFF_MARGIN if final_off else _ON_OFF_MARGINS.get(arc.word, _CONTRAST_MARGIN)
             rivals = self._contrasts.rivals(arc.word, after_number)
             for step in steps[: len(steps) - len(inside)]:
-                lead = step.log_probability - float(np.logaddexp.reduce(step.watched[rivals]))
-                slacks.append((2 * (lead - margin), slot, lead < 0))
+                opposite = float(np.logaddexp.reduce(step.watched[rivals]))
+                lead = step.log_probability - opposite
+                slacks.append((2 * (lead - margin), slot, lead < 0 and opposite > -_HEARD_NATS))
             after_number = is_number(arc.word)
         limit = (_STRICT_TOTAL_LIMIT if strict else _TOTAL_LIMIT) + _TOTAL_PER_WORD * count
         return [*slacks, (limit - total, "", False)]

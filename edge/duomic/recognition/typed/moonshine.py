@@ -151,3 +151,18 @@ class Decoder:
 
     def _linear(self, x: np.ndarray, name: str) -> np.ndarray:
         return layers.few_linear(x, *self._linears[name])
+
+
+class Ensemble:
+    """Decoders of several versions of one utterance. Their log probabilities are averaged."""
+
+    def __init__(self, decoders: list[Decoder]) -> None:
+        self._decoders = decoders
+
+    @property
+    def size(self) -> int:
+        return self._decoders[0].size
+
+    def step(self, tokens: list[int], parents: list[int]) -> np.ndarray:
+        layers.log_softmax(scores := np.mean([each.step(tokens, parents) for each in self._decoders], axis=0))
+        return scores
