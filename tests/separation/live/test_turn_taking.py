@@ -40,3 +40,8 @@ def test_a_talker_who_goes_on_through_the_pauses_of_a_request_stays_removed():
     assert verdicts.count(Verdict.GOES_ON) == 1
     assert not turns.release(earlier_talker=True)
     assert memory[0] == 2
+
+
+def test_the_overlaps_at_two_changes_of_turn_do_not_add_up():
+    lingering = interval(1, 0, competing=True, voice=True)
+    assert Verdict.GOES_ON not in after(*[OVERLAP] * 3, *[lingering] * 2, *[OVERLAP] * 3)[2]

@@ -47,6 +47,8 @@ class TurnTaking:
                 self._snapshot_age_s = 0
         elif self._removed_alone_s >= _ALONE_S:
             self._overlap_s = self._voice_alone_s = 0
+        if interval.voice and not interval.overlap_s:  # two changes of turn must not add up to one overlap
+            self._overlap_s, self._since_overlap_s = max(self._overlap_s - INTERVAL_S, 0), np.inf
         self._since_overlap_s += INTERVAL_S
 
         if voice_alone_s < _ALONE_S <= self._voice_alone_s:
