@@ -1,9 +1,11 @@
 """The verdict on an overlap, from each interval's statistics."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from duomic.separation.live.candidates import Interval
+from duomic.separation.live.candidates import Candidate, Interval
 from duomic.separation.live.turn_taking import TurnTaking, Verdict
 
 
@@ -45,3 +47,11 @@ def test_a_talker_who_goes_on_through_the_pauses_of_a_request_stays_removed():
 def test_the_overlaps_at_two_changes_of_turn_do_not_add_up():
     lingering = interval(1, 0, competing=True, voice=True)
     assert Verdict.GOES_ON not in after(*[OVERLAP] * 3, *[lingering] * 2, *[OVERLAP] * 3)[2]
+
+
+@pytest.mark.parametrize(("gain", "contrast", "kept"), [(1, 0.4, True), (1, 0.1, False), (0.3, 0.4, False)])
+def test_an_ongoing_talker_who_is_still_the_output_is_not_being_talked_over(gain, contrast, kept):
+    candidate, sound = Candidate(), replace(ALONE, signature=np.zeros((4, 1)))
+    for _ in range(6):
+        candidate = candidate.follow(sound, 0.5)
+    assert candidate.is_kept(replace(OVERLAP, gain=gain), contrast) == kept

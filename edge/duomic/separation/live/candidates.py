@@ -13,6 +13,8 @@ INTERVAL_S = INTERVAL_BLOCKS * BLOCK / RATE
 _AUDIBLE = 0.03  # power, over a candidate's own
 _REPLACE_S = 2.0  # of other sound, after which that replaces a candidate
 _MEMORY_S = 60.0
+_CONTRAST_RATE = 0.2
+_MOSTLY = 0.6  # of the power, and of the usual contrast
 
 
 @dataclass
@@ -56,6 +58,7 @@ class Candidate:
     seconds: float = 0.0  # for which it has been heard
     speech_s: float = 0.0  # of those, as a competing talker
     power: float = 0.0
+    contrast: float = 0.0  # usual, of its own intervals
     unheard_s: float = 0.0
     rival: "Candidate | None" = None  # other sound since it was last heard
     talked_over: bool = False
@@ -64,12 +67,21 @@ class Candidate:
     def speaks(self) -> bool:
         return self.speech_s > self.seconds / 3
 
+    def is_kept(self, interval: Interval, contrast: float) -> bool:
+        """Whether the output is mostly this sound."""
+        return interval.gain > _MOSTLY and contrast > _MOSTLY * self.contrast > 0
+
     def follow(self, interval: Interval, contrast: float) -> "Candidate":
         """Itself, with the interval added if that is from the same place; or the rival that replaces it."""
         if self.seconds and contrast <= 0:
             if interval.power > _AUDIBLE * self.power:
-                self.rival = (self.rival or Candidate()).follow(interval, np.inf)
+                self.rival = (self.rival or Candidate())._add(interval)
             return self.rival if self.rival and self.rival.seconds >= min(_REPLACE_S, self.seconds) else self
+        if self.seconds:
+            self.contrast += (_CONTRAST_RATE if self.contrast else 1) * (contrast - self.contrast)
+        return self._add(interval)
+
+    def _add(self, interval: Interval) -> "Candidate":
         self.seconds += INTERVAL_S
         self.speech_s += INTERVAL_S * interval.competing
         rate = INTERVAL_S / min(self.seconds, _MEMORY_S)

@@ -84,7 +84,7 @@ class Cleaner:
         self._state = new_state()
         self._state["post_filter"] = self._post_filter
         self._state["comfort_share"] = COMFORT_SHARE * self._post_filter
-        self._state["tracking"], self._state["dereverberating"] = self._uses_places, True
+        self._state["tracking"] = self._state["dereverberating"] = self._uses_places
         self._tracker = PlaceTracker(
             self._state, self._memory(), self._stored_room if self._uses_places else Room()
         )

@@ -19,7 +19,7 @@ from duomic.separation.live.framing import BAND_OF_SHORT_BIN, HOP, SHORT, SHORT_
 _FORGETTING = 1 / 320  # for each hop of background: 10 s
 _VOICE_PENALTY = 10.0  # a bin that holds the voice counts this many times less
 _POWER_FLOOR = 1e-3  # of the band's long-term power in the long frame
-_LOADING, _PRIOR_HOPS = 1e-3, 1.0  # diagonal loading: relative, and absolute
+_LOADING, _PRIOR_HOPS = 1e-3, 6.0  # diagonal loading: relative, and absolute
 _NEWEST = REGRESSORS + 2  # rows of `past`, oldest first: the regressors, the frame before, and this frame
 _AXIS_1 = np.array([1])
 

@@ -73,6 +73,7 @@ class PlaceTracker:
         if self._state["microphones"] == BOTH:
             if interval.mirrored_contrast > _CLEAR_MATCH and max(interval.contrast) <= 0:
                 self._state["swapped"] ^= 1
+                self._state["background"] = 0  # this correlation has taken in the mirrored sound
             else:
                 self._observe(interval)
                 self._check_turns(interval)
@@ -138,6 +139,8 @@ class PlaceTracker:
             self._set(_PASSED, self._candidates[_PASSED].follow(interval, interval.contrast[_PASSED]))
 
     def _check_turns(self, interval: Interval) -> None:
+        if self.ongoing and self.ongoing.is_kept(interval, interval.contrast[_PASSED]):
+            interval.overlap_s = 0  # nobody is talking over it
         verdict, state = self._turns.update(interval), self._state
         listening = state["listening_hint_hops"] or state["floor_hops"]
         tv = next((place for place in self._heard_within(2 * REGARDLESS_S) if place.speaks), None)

@@ -43,7 +43,7 @@ class Scene(NamedTuple):
 def simulate(sounds: Sounds, rng: np.random.Generator, length: int) -> Scene:
     """One scene of `length` samples, a multiple of the hop."""
     scene = Timeline(sounds, rng, length)
-    mode = pick(rng, [0, 1, 2], p=[0.6, 0.36, 0.04])
+    mode = pick(rng, [0, 1, 2], p=[0.58, 0.35, 0.07])
     signature = np.array([[1], [1], [0], [0]], np.float32).repeat(BINS, axis=1)
     start = 0.0 if scene.chance(0.7) else rng.uniform(0, 4)
     if mode == 1:
