@@ -8,6 +8,7 @@ import torch
 
 from duomic import RATE, Cleaner
 from duomic.cli import main
+from duomic.separation.live.buffers import SMOOTHING_HOPS
 from duomic.separation.live.spatial_signature import of_sound, template
 from duomic.storage import audio, modelfile
 from duomic.training.separation.cleaner import HISTORY, Carry, LiveModel
@@ -21,6 +22,15 @@ def restored(model, name):
     return restore(model, modelfile.load(modelfile.SHIPPED / name))
 
 
+def without_dc(mix):
+    """As the cleaner conditions its input. Training scenes have no offset."""
+    hops, dc = mix.reshape(-1, 512, 2).copy(), 0
+    for number, hop in enumerate(hops, 1):
+        dc = dc + (hop.mean(axis=0) - dc) / min(number, SMOOTHING_HOPS)
+        hop -= dc
+    return hops.reshape(-1, 2)
+
+
 @pytest.mark.parametrize(("recalled", "seconds"), [(False, 30), (True, 20)])
 def test_the_numba_cleaner_matches_the_trained_one(recalled, seconds):
     scene = scenes.scene("tv", seconds=64, seed=5)
@@ -30,7 +40,7 @@ def test_the_numba_cleaner_matches_the_trained_one(recalled, seconds):
     )
     model, sound = (
         restored(LiveModel(), "live.npz"),
-        torch.tensor(np.pad(mix.T, ((0, 0), (HISTORY, 0))))[None],
+        torch.tensor(np.pad(without_dc(mix).T, ((0, 0), (HISTORY, 0))))[None],
     )
     hints, places = torch.zeros(len(mix) // 512, 1, 3), torch.tensor(place)[None]
     hints[..., PLACE_RECALLED] = recalled
@@ -44,7 +54,7 @@ def test_the_numba_cleaner_matches_the_trained_one(recalled, seconds):
         ours = cleaned(mix, cleaner)
         for start in range(0, seconds * RATE, 10 * RATE):
             span = slice(start, start + 10 * RATE)
-            assert scenes.si_sdr(ours[span], trained[span]) > 35
+            assert scenes.si_sdr(ours[span], trained[span]) > 50
 
 
 def test_the_numba_whole_file_model_matches_the_trained_one():
