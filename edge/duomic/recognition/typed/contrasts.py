@@ -57,6 +57,10 @@ class Contrasts:
         self.tokens = np.array([token for token, text in enumerate(tokens) if text.strip().lower() in wanted])
         self._spelt = [letters(tokens[token]) for token in self.tokens]
 
+    def endings(self, rest: str) -> np.ndarray:
+        """Which of `tokens` would make another number in place of the `rest` of one: "teen" for "ty"."""
+        return np.array([text in self._numbers and not rest.startswith(text) for text in self._spelt])
+
     def rivals(self, word: str, after_number: bool) -> np.ndarray:
         """Which of `tokens` would change the meaning if they stood where `word` begins."""
         opposed = self._numbers if is_number(word) else self._opposed.get(word, set())

@@ -25,7 +25,7 @@ _TOTAL_LIMIT, _TOTAL_PER_WORD = 6.0, 1.0  # of minus the whole log probability
 _STRICT_TOTAL_LIMIT = 2.0  # the first of those, with no wake word
 _CONTRAST_MARGIN = 1.0  # by which a word must beat its opposites, and negations
 _ON_OFF_MARGINS = {"on": 2.0, "off": 3.0}  # the same for these two, which differ least
-_FINAL_OFF_MARGIN = 5.5  # in noise, the model leans to "off" where a sentence ends in "on"
+_FINAL_OFF_MARGIN = 7.0  # in noise, the model leans to "off" where a sentence ends in "on"
 _MEANING_MARGIN = 1.5  # by which the phrase must beat any with another meaning
 _WAKE_LIMIT = 6.5  # of minus the wake phrase's log probability
 _PREFIX_LETTERS = 8  # that show that a command may be under way
@@ -139,7 +139,9 @@ class Matcher:
             final_off = arc.word == "off" and end == len(best.spelt)
             margin = _FINAL_OFF_MARGIN if final_off else _ON_OFF_MARGINS.get(arc.word, _CONTRAST_MARGIN)
             rivals = self._contrasts.rivals(arc.word, after_number)
-            for step in steps[: len(steps) - len(inside)]:
+            for step in steps if is_number(arc.word) else steps[: len(steps) - len(inside)]:
+                if step.letters > steps[0].letters:
+                    rivals = self._contrasts.endings(best.spelt[step.letters : end])
                 opposite = float(np.logaddexp.reduce(step.watched[rivals]))
                 lead = step.log_probability - opposite
                 slacks.append((2 * (lead - margin), slot, lead < 0 and opposite > -_HEARD_NATS))
