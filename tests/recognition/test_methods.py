@@ -9,7 +9,7 @@ from scipy.signal import fftconvolve
 
 from duomic import RATE, Recognizer
 from duomic.cli import main
-from duomic.recognition import model, search
+from duomic.recognition import model
 from duomic.recognition.barker.scene import Scene
 from duomic.recognition.barker.viterbi_training import uniform_alignment
 from duomic.recognition.methods import Decoder
@@ -21,7 +21,7 @@ from rigs.speech import parse, say, timeline
 
 GRID = model.load("grid")
 ARCS = parse("white (now | soon)", GRID.lexicon).arcs
-DECODER = Decoder(GRID, search.build(ARCS, GRID.lexicon))
+DECODER = Decoder(GRID, ARCS)
 
 
 def network_hears(monkeypatch, *talkers):
@@ -85,7 +85,7 @@ def separated(trained, sounds, **changes):
     """What `plain` hears in each sound, if a separator gave it with no background."""
     loaded = replace(model.load(trained), **changes)
     arcs = parse(loaded.grammar, loaded.lexicon).arcs
-    decoder = Decoder(loaded, search.build(arcs, loaded.lexicon))
+    decoder = Decoder(loaded, arcs)
     paths = (decoder.decode(Scene(x, 0 * x), "plain").path for x in sounds)
     return [" ".join(word for word, _, _ in path.words(arcs)) for path in paths]
 
@@ -105,3 +105,16 @@ def test_a_model_without_room_mixtures_decodes_a_separated_voice(trained):
 
 def test_the_shipped_grid_model_has_room_mixtures():
     assert GRID.room_mixtures.log_weights.shape[1] == GRID.states
+
+
+@pytest.mark.parametrize("method", ["network", "hybrid"])
+def test_a_louder_talker_outside_the_grammar_is_explained_away(monkeypatch, method):
+    def logits(text):
+        states = [GRID.lexicon[word] for word in text.split()]
+        spread = [each[np.arange(30) * len(each) // 30] for each in states]
+        return np.eye(GRID.states, dtype=np.float32)[np.concatenate(spread)]
+
+    masker, target = logits("lay red with l nine again"), logits("bin white by t two soon")
+    monkeypatch.setattr(Decoder, "_heads", lambda *_: [12 * masker, 10 * masker + 8 * target])
+    path = DECODER.decode(Scene(np.zeros(16000, np.float32)), method).path
+    assert [word for word, _, _ in path.words(ARCS)] == ["bin", "white", "by", "t", "two", "soon"]

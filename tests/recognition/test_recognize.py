@@ -63,7 +63,7 @@ def test_fragments_and_combination_beat_the_plain_decoder_under_a_talker(trained
 
 def test_speech_is_also_tried_below_the_level_of_the_mixture(trained):
     loaded, scene = model.load(trained), Scene(sentence("open door"))
-    decoder = Decoder(loaded, search.build(search.chain(["open", "door"]), loaded.lexicon))
+    decoder = Decoder(loaded, search.chain(["open", "door"]))
     expected = decoder.decode(scene, "plain").emissions
     scene.level *= 10**0.6
     np.testing.assert_allclose(decoder.decode(scene, "plain").emissions, expected, rtol=1e-3, atol=0.1)

@@ -12,8 +12,10 @@ from duomic.recognition.barker import fragment_decoder, localisation, missing_da
 from duomic.recognition.barker.missing_data import Gaussians
 from duomic.recognition.barker.scene import Scene, spectral_envelope
 from duomic.recognition.barker.viterbi_training import fit_mixture, gaussians, log_sum
+from duomic.recognition.grammar import Arc
 from duomic.recognition.model import CHANNELS, FRAME_S, PAUSE, CommandModel, Mixtures
 from duomic.recognition.spotting import acoustic_model
+from duomic.recognition.two_talkers import Masker
 
 # Dry speech may be this far below the whole mixture. Each level is decoded, and the best kept.
 _LEVELS_DB = (0, -3, -6, -9)
@@ -43,11 +45,14 @@ class _Condition(NamedTuple):
 
 
 class Decoder:
-    def __init__(
-        self, model: CommandModel, graph: search.Graph, background: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, model: CommandModel, arcs: list[Arc], background: np.ndarray | None = None) -> None:
         """`background` is the ratemap of a recording of it, for model combination."""
-        self._model, self._graph, self._background = model, graph, background
+        self._model, self._arcs, self._background = model, arcs, background
+        self._graph = search.build(arcs, model.lexicon)
+
+    @cached_property
+    def _masker(self) -> Masker:
+        return Masker(self._model, self._arcs, self._graph)
 
     @cached_property
     def _dry(self) -> tuple[Mixtures, Gaussians]:
@@ -59,10 +64,13 @@ class Decoder:
         return (mixtures, Gaussians.of(mixtures)) if mixtures else None
 
     def decode(self, scene: Scene, method: str) -> Decoding:
-        if method == "network":
-            return _best(self._network(scene))
-        if method == "hybrid":
-            frames, decoding = self._hybrid(scene)
+        if method in ("network", "hybrid"):
+            heads = self._heads(scene)
+            if quieter := self._under_masker(scene, heads):
+                return quieter  # the fragment decoder would follow the masker
+            if method == "network":
+                return _best(self._network(_distinct(heads)))
+            frames, decoding = self._hybrid(scene, _distinct(heads))
         else:
             frames = localisation.locate(self._model, self._graph, scene.power)
             decoding = self._generative(scene.cut(frames), method)
@@ -78,26 +86,26 @@ class Decoder:
         return Decoding(path.score + extra if path else -np.inf, emissions, path, foreground)
 
     def _heads(self, scene: Scene) -> list[np.ndarray]:
-        """The network's logits, (steps, states), for each talker that it hears."""
+        """The network's logits, (steps, states): for the louder and the quieter talker, if it has both."""
         assert self._model.network
         out, states = acoustic_model.outputs(self._model.network, scene.power), self._model.states
-        if not self._model.network.two_talkers:
-            return [out[:, :states]]
-        heads = [out[:, :states], out[:, states : 2 * states]]
-        best = [head.argmax(axis=1) for head in heads]
-        speech = (best[0] != PAUSE) | (best[1] != PAUSE)
-        same_talker = 2 * np.count_nonzero((best[0] == best[1]) & speech) > np.count_nonzero(speech)
-        return [(heads[0] + heads[1]) / 2] if same_talker else heads
+        return [out[:, :states], out[:, states : 2 * states]][: 1 + self._model.network.two_talkers]
 
-    def _network(self, scene: Scene) -> Iterator[Decoding]:
+    def _under_masker(self, scene: Scene, heads: list[np.ndarray]) -> Decoding | None:
+        """The quieter talker's sentence, if the louder is not the target. A separator removes maskers."""
+        if len(heads) == 1 or scene.separated is not None or not self._masker.is_louder(_relative(heads[0])):
+            return None
+        louder, quieter = (np.log(_posteriors(head) + f32(_POSTERIOR_FLOOR)) for head in heads)
+        return self._search(self._masker.explain_away(louder, quieter))._replace(frame=acoustic_model.STEP_S)
+
+    def _network(self, heads: list[np.ndarray]) -> Iterator[Decoding]:
         """One hypothesis for each talker. The target is the one that best fits the grammar."""
-        for head in self._heads(scene):
-            emissions = np.maximum(head - head.max(axis=1, keepdims=True), f32(_SCORE_FLOOR))
-            yield self._search(emissions)._replace(frame=acoustic_model.STEP_S)
+        for head in heads:
+            yield self._search(_relative(head))._replace(frame=acoustic_model.STEP_S)
 
-    def _hybrid(self, scene: Scene) -> tuple[slice, Decoding]:
+    def _hybrid(self, scene: Scene, logits: list[np.ndarray]) -> tuple[slice, Decoding]:
         """The network finds the utterance, and adds its log posteriors to the fragment decoder's scores."""
-        heads = np.array([np.exp(head - log_sum(head)[:, None]) for head in self._heads(scene)])
+        heads = np.array([_posteriors(head) for head in logits])
         steps = np.minimum(np.arange(len(scene.power)) // acoustic_model.STRIDE, heads.shape[1] - 1)
         posteriors = (1 - _SWAP_PROBABILITY) * heads + _SWAP_PROBABILITY * heads[::-1]
         talkers = np.log(posteriors + _POSTERIOR_FLOOR)[:, steps]
@@ -157,6 +165,22 @@ class Decoder:
             power = scene.power if scene.separated is None else scene.noise
         x = _features(power, reference)
         return Gaussians.of(fit_mixture(x, _BACKGROUND_STATES, np.full(x.shape[1], 1e-3, f32)))
+
+
+def _distinct(heads: list[np.ndarray]) -> list[np.ndarray]:
+    """Outputs that follow the same talker are averaged."""
+    best = heads[0].argmax(axis=1), heads[-1].argmax(axis=1)
+    speech = (best[0] != PAUSE) | (best[1] != PAUSE)
+    same_talker = 2 * np.count_nonzero((best[0] == best[1]) & speech) > np.count_nonzero(speech)
+    return [(heads[0] + heads[-1]) / 2] if same_talker else heads
+
+
+def _relative(logits: np.ndarray) -> np.ndarray:
+    return np.maximum(logits - logits.max(axis=1, keepdims=True), f32(_SCORE_FLOOR))
+
+
+def _posteriors(logits: np.ndarray) -> np.ndarray:
+    return np.exp(logits - log_sum(logits)[:, None])
 
 
 def _features(power: np.ndarray, reference: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from duomic import RATE
 from duomic.dsp import samples
 from duomic.errors import DuomicError
 from duomic.pipeline import Heard, Pipeline
-from duomic.recognition import ratemap, search
+from duomic.recognition import ratemap
 from duomic.recognition.barker import viterbi_training
 from duomic.recognition.barker.scene import Scene
 from duomic.recognition.commands import (
@@ -129,7 +129,7 @@ class Recognizer:
                 raise DuomicError(
                     f"{background} is too short: record at least half a second of the background"
                 )
-            self._decoder = Decoder(model, search.build(self._commands.grammar.arcs, model.lexicon), noise)
+            self._decoder = Decoder(model, self._commands.grammar.arcs, noise)
 
     def recognize(self, x: np.ndarray, rate: int = RATE) -> Recognition:
         """`x` is (n,) or (n, channels). Two or more channels are microphones: the first two are separated."""
