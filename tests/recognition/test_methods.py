@@ -12,6 +12,7 @@ from duomic.cli import main
 from duomic.recognition import model
 from duomic.recognition.barker.scene import Scene
 from duomic.recognition.barker.viterbi_training import uniform_alignment
+from duomic.recognition.commands import from_grammar
 from duomic.recognition.methods import Decoder
 from duomic.recognition.spotting import acoustic_model
 from duomic.storage import audio
@@ -116,5 +117,6 @@ def test_a_louder_talker_outside_the_grammar_is_explained_away(monkeypatch, meth
 
     masker, target = logits("lay red with l nine again"), logits("bin white by t two soon")
     monkeypatch.setattr(Decoder, "_heads", lambda *_: [12 * masker, 10 * masker + 8 * target])
-    path = DECODER.decode(Scene(np.zeros(16000, np.float32)), method).path
-    assert [word for word, _, _ in path.words(ARCS)] == ["bin", "white", "by", "t", "two", "soon"]
+    arcs = from_grammar("grid").grammar.arcs
+    path = Decoder(GRID, arcs).decode(Scene(np.zeros(16000, np.float32)), method).path
+    assert [word for word, _, _ in path.words(arcs)] == ["bin", "white", "by", "t", "two", "soon"]
