@@ -84,7 +84,7 @@ def device(folder: Path, broker: Broker) -> None:
                     chunk(noise[:, 0], noise, present=False, end_sample=index * BLOCK),
                     time.thread_time(),
                 )
-                side.outputs.poll()
+                side.outputs.poll_if_due()
                 side.outputs.write(block)
                 used_s += time.thread_time() - started
                 time.sleep(BLOCK / RATE / 10)

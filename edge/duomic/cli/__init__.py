@@ -60,7 +60,10 @@ def main(argv: list[str] | None = None) -> int:
         args = parser.parse_args(argv)
         if argv[0] in _RUN_KERNELS:
             with Progress("loading numba"):
+                gc.disable()  # importing it makes many objects and little garbage
                 progress.announce_compilation()
+                gc.freeze()
+                gc.enable()
         status = args.run(args) or 0
         print(end="", flush=True)  # so that a full disk is reported
         return status

@@ -121,15 +121,32 @@ class _Library(codegen.JITCodeLibrary):
 
 
 class _CalleeLibrary(_Library):
-    def _optimize_final_module(self) -> None:
-        pass
+    """Holds its own function alone: the kernel links what that calls."""
 
-    def _finalize_final_module(self) -> None:
+    def finalize(self) -> None:
         self._finalized = True
+
+    def _get_module_for_linking(self) -> Any:
+        return self._final_module
 
 
 class _KernelLibrary(_Library):
+    def finalize(self) -> None:
+        self._own = {each.name for each in self._final_module.functions if not each.is_declaration}
+        for library in self._linking_libraries:  # which grows
+            if isinstance(library, _CalleeLibrary):
+                self._linking_libraries += [
+                    each for each in library._linking_libraries if each not in self._linking_libraries
+                ]
+        # numba's own helpers come last, as only the functions that are already called get linked from them.
+        self._linking_libraries.sort(key=lambda library: not isinstance(library, _CalleeLibrary))
+        super().finalize()
+
     def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            external = function.linkage == llvm.Linkage.external
+            if external and not (function.is_declaration or function.name in self._own):
+                function.linkage = llvm.Linkage.linkonce_odr  # dropped once it has been inlined
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
         # As shared symbols, two versions of a callee that were cached by different processes could collide.

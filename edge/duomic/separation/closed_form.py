@@ -9,6 +9,8 @@ paper's G are the rows of P and of I - P, up to the scales of equation 17. Unlik
 by neither `a` nor `c`, which vanish at start-up and with a dead microphone.
 """
 
+import math
+
 import numpy as np
 
 from duomic.kernels.jit import f32, inlined, kernel
@@ -40,7 +42,7 @@ def closed_form(c1: np.ndarray, c2: np.ndarray, softness: np.ndarray, projector:
         # A quarter of the discriminant of equation 16, which is real. Its minus root is the top eigenvalue.
         square = d_re * d_re - d_im * d_im + m12_re * m21_re - m12_im * m21_im
         determinant = (alpha1 * gamma1 - re1 * re1 - im1 * im1) * (alpha2 * gamma2 - re2 * re2 - im2 * im2)
-        scale = f32(0.5) / np.sqrt(max(square + softness[k] * determinant, f32(1e-12)))
+        scale = f32(0.5) / math.sqrt(max(square + softness[k] * determinant, f32(1e-12)))
         projector[0, k], projector[1, k] = f32(0.5) + d_re * scale, d_im * scale
         projector[2, k], projector[3, k] = m12_re * scale, m12_im * scale
         projector[4, k], projector[5, k] = m21_re * scale, m21_im * scale

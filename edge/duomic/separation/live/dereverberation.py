@@ -6,6 +6,8 @@ as it is, and does nothing where there is no background. Each frame is predicted
 before it began, which adds no delay.
 """
 
+import math
+
 import numpy as np
 from rocket_fft import c2r, r2c
 
@@ -46,7 +48,7 @@ def _accumulate(s: State) -> None:
     for k in range(LATE_BINS):
         y1, y2 = s.short_spectra[0, k], s.short_spectra[1, k]
         past[_NEWEST, k], past[_NEWEST + 1, k] = y1, y2
-        share[k] = np.sqrt(min(s.removed_power[k] / (s.rows[ROW.first, k] + f32(TINY)), f32(1)))
+        share[k] = math.sqrt(min(s.removed_power[k] / (s.rows[ROW.first, k] + f32(TINY)), f32(1)))
         penalty = f32(1) + f32(_VOICE_PENALTY) * (f32(1) - share[k]) * (f32(1) - share[k])
         floor = f32(_POWER_FLOOR) * s.band_power[0, BAND_OF_SHORT_BIN[k]] + f32(TINY)
         weight[k] = f32(1) / (f32(0.5) * (power(y1) + power(y2)) * penalty + floor)

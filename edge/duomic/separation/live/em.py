@@ -3,6 +3,8 @@
 Loops run cell by cell, as a cell's 16 bins share their band's network outputs.
 """
 
+import math
+
 import numpy as np
 
 from duomic.kernels.jit import f32, inlined, kernel
@@ -202,7 +204,7 @@ def accumulate(s: State, outputs: np.ndarray) -> None:
                 k = (cell & 0xFF) * LANES + j
                 voice_weight = sigmoid(_logit(s, voice_line, k) + s.prior_odds[k])
                 background_weight = sigmoid(_logit(s, background_line, k) - s.prior_odds[k])
-                amplitude = np.sqrt(s.bin_power[0, k])
+                amplitude = math.sqrt(s.bin_power[0, k])
                 for row in range(4):  # TINY keeps a decaying entry from ever becoming subnormal
                     outer = s.outer[row, k]
                     s.voice[row, k] = keep_voice * s.voice[row, k] + (voice_weight * outer + f32(TINY))

@@ -1,5 +1,7 @@
 """The post-filter: a mask on the two separated sources, a bypass for a lone talker, and voice activity."""
 
+import math
+
 import numpy as np
 
 from duomic.kernels.jit import f32, inlined, kernel
@@ -113,7 +115,8 @@ def _mask(s: State, outputs: np.ndarray, scalars: np.ndarray) -> None:
     s.totals[TOTAL.output_power] += after * f32(_POWER_PER_SAMPLE)
     mean = s.mean_power
     mean[POWER.removed] += f32(_REMOVED_RATE) * (removed * f32(_POWER_PER_SAMPLE) - mean[POWER.removed])
-    s.comfort_amplitude = np.sqrt(min(mean[POWER.removed] * s.comfort_share, before * f32(_POWER_PER_SAMPLE)))
+    comfort_power = min(mean[POWER.removed] * s.comfort_share, before * f32(_POWER_PER_SAMPLE))
+    s.comfort_amplitude = math.sqrt(comfort_power)
 
     # An output far below the input is more likely to be residual hum than a voice.
     odds = scalars[features.PRESENCE] + min(log(after / before) + f32(1), f32(0))
