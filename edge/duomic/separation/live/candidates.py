@@ -14,7 +14,7 @@ _AUDIBLE = 0.03  # power, over a candidate's own
 _REPLACE_S = 2.0  # of other sound, after which that replaces a candidate
 _MEMORY_S = 60.0
 _CONTRAST_RATE = 0.2
-_MOSTLY = 0.6  # of the power, and of the usual contrast
+_KEPT_GAIN, _KEPT_CONTRAST = 0.6, 0.8  # shares of the power, and of the usual contrast
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Candidate:
 
     def is_kept(self, interval: Interval, contrast: float) -> bool:
         """Whether the output is mostly this sound."""
-        return interval.gain > _MOSTLY and contrast > _MOSTLY * self.contrast > 0
+        return interval.gain > _KEPT_GAIN and contrast > _KEPT_CONTRAST * self.contrast > 0
 
     def follow(self, interval: Interval, contrast: float) -> "Candidate":
         """Itself, with the interval added if that is from the same place; or the rival that replaces it."""
