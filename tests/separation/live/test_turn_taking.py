@@ -35,6 +35,10 @@ def test_a_talker_removed_after_a_brief_overlap_is_released(earlier_talker, inte
     turns.update(REMOVED)
     assert turns.release(earlier_talker=earlier_talker)
     assert memory[0] == 1
+    for _ in range(intervals):
+        turns.update(REMOVED)
+    assert turns.release(earlier_talker=earlier_talker)
+    assert memory[0] == 0
 
 
 def test_a_talker_who_goes_on_through_the_pauses_of_a_request_stays_removed():

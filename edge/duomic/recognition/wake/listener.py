@@ -24,8 +24,8 @@ _GAIN_MEMORY = RATE // 2
 _SETTLING = RATE  # after a gap in its input, for which a detector still answers for the sound before
 
 # Removing a background distorts the word, so the cutoff is lowered for one that opens an utterance over a
-# background. On 2.2 h of running speech, "alexa" fired 0 times at its own 0.9, and 6 times at 0.5.
-_DISTORTED_CUTOFF_SHARE = 0.55
+# background. On 2.4 h of running speech, "alexa" fired 0 times at its own 0.9, twice at 0.75 and 7 at 0.5.
+_DISTORTED_CUTOFF_SHARE = 0.83
 _MIN_KEPT_SHARE = 0.03  # of the removed power: with less, the word is a residue of the removed talker's own
 
 

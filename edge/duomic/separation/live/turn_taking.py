@@ -68,6 +68,8 @@ class TurnTaking:
         if self.confirmed or self._removed_alone_s < patience_s or self._snapshot_age_s > _SNAPSHOT_AGE_S:
             return False
         copy_arrays(self._snapshot, self._memory)
+        for array in self._snapshot:  # if they are removed again, that state was wrong too: start afresh
+            array[...] = 0
         self._removed_alone_s = 0
         return True
 
