@@ -53,7 +53,7 @@ def test_the_overlaps_at_two_changes_of_turn_do_not_add_up():
     assert Verdict.GOES_ON not in after(*[OVERLAP] * 3, *[lingering] * 2, *[OVERLAP] * 3)[2]
 
 
-@pytest.mark.parametrize(("gain", "contrast", "kept"), [(1, 0.4, True), (1, 0.1, False), (0.3, 0.4, False)])
+@pytest.mark.parametrize(("gain", "contrast", "kept"), [(1, 0.5, True), (1, 0.3, False), (0.3, 0.5, False)])
 def test_an_ongoing_talker_who_is_still_the_output_is_not_being_talked_over(gain, contrast, kept):
     candidate, sound = Candidate(), replace(ALONE, signature=np.zeros((4, 1)))
     for _ in range(6):
