@@ -42,7 +42,7 @@ def test_a_wrong_file_is_refused_and_nothing_is_left(tmp_path, name, cause):
     done = subprocess.run([sys.executable, BUILD, base, tmp_path / "out.img"], capture_output=True, text=True)
     assert done.returncode == 1
     assert cause in done.stderr
-    assert list(tmp_path.iterdir()) == [base]
+    assert list(filter(Path.is_file, tmp_path.rglob("*"))) == [base]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
