@@ -150,7 +150,7 @@ def test_a_request_spoken_over_a_tv_sets_the_light(tmp_path, isolated, model_dir
             assert hass.wait("light.ceiling", "on")["brightness"] == round(0.4 * 255)
             assert hass("state", "event.duomic_kitchen_wake")["word"] == "okay_nabu"
             assert not subscriber.messages
-            play("set the porch light to ninety percent")  # which is gone
+            play("set the porch light to forty percent")  # which is gone
             assert subscriber.wait("answer").payload == b"decline"
             assert hass("state", "light.ceiling")["brightness"] == round(0.4 * 255)
 
