@@ -23,12 +23,13 @@ _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # malloc.h
 def loading_kernels() -> Iterator[None]:
     """A long-running process loads its kernels inside this."""
     gc.disable()  # importing numba makes many objects and little garbage
+    _limit_heap()  # before any thread starts
     _import_rocket_fft()
     yield
     gc.freeze()  # later collections need not traverse numba
     gc.enable()
     _release_llvm()
-    _trim_heap()
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def _import_rocket_fft() -> None:
@@ -48,9 +49,8 @@ def _release_llvm() -> None:
         madvise(int(start, 16), int(end, 16) - int(start, 16), mmap.MADV_DONTNEED)
 
 
-def _trim_heap() -> None:
+def _limit_heap() -> None:
     """glibc would otherwise keep an arena for each thread, and the memory of the longest utterance."""
     library = ctypes.CDLL(None)
     library.mallopt(_M_ARENA_MAX, 1)
     library.mallopt(_M_MMAP_THRESHOLD, 256 << 10)
-    library.malloc_trim(0)

@@ -77,7 +77,9 @@ def _iva_precisions(frames: np.ndarray) -> np.ndarray:
 def iterate(unmixing: Unmixing, stage: Stage, power: np.ndarray) -> None:
     """One EM iteration. `power` is (N, M, K) scratch; outputs past the first N are steady noise."""
     count, length, bins = unmixing.frames.shape
-    precisions = stage.model.precisions(unmixing.powers(power), unmixing.gains()[: len(power)])
+    if not isinstance(stage.model, Given):
+        unmixing.powers(power)
+    precisions = stage.model.precisions(power, unmixing.gains()[: len(power)])
     correlations = unmixing.correlations(precisions)
     # With few frames for each microphone, a row of G can cancel all of a source's quiet frames, and the
     # likelihood has no maximum. Diagonal loading bounds the condition number; it fades as frames are added.

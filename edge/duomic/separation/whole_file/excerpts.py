@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -54,16 +55,21 @@ def select(blocks: Iterable[np.ndarray], count: int, density: int = 1) -> Excerp
     spectrum /= length
     bands = np.flatnonzero(spectrum[1:].reshape(-1, 32).mean(axis=1) > _EMPTY * spectrum[4:].mean())
     bins = max(32 * (int(bands.max(initial=0)) + 1), stft.BINS // 2) + 1
-    uniform = np.random.default_rng(0).random(
-        (len(channels), SEGMENT_FRAMES, 2 * bins), np.float32
-    ) - np.float32(0.5)
-    dither = uniform.view(np.complex64) * np.sqrt(_DITHER * (spectrum[:bins] + np.float32(1e-3 * stft.SIZE)))
+    level = np.sqrt(_DITHER * (spectrum[:bins] + np.float32(1e-3 * stft.SIZE)))
+    dither = _uniform_noise(len(channels), bins) * level
     joined, at = np.empty((len(channels), length, bins), np.complex64), 0
     while frames:
         piece = frames.pop(0)[:, :, :bins]
         np.add(piece, dither[:, : piece.shape[1]], out=joined[:, at : at + piece.shape[1]])
         at += piece.shape[1]
     return Excerpt(channels, offset, scale, joined)
+
+
+@lru_cache(maxsize=1)
+def _uniform_noise(channels: int, bins: int) -> np.ndarray:
+    """(channels, SEGMENT_FRAMES, bins) complex64, the same each time."""
+    uniform = np.random.default_rng(0).random((channels, SEGMENT_FRAMES, 2 * bins), np.float32)
+    return (uniform - np.float32(0.5)).view(np.complex64)
 
 
 def _segments(blocks: Iterable[np.ndarray], limit: int, density: int) -> list[np.ndarray]:

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from duomic.kernels.jit import f32, kernel
-from duomic.kernels.simd import LANES, log, sigmoid
+from duomic.kernels.simd import LANES, clone, log, sigmoid
 from duomic.separation.band_network import BAND_OF_CELL, Network, forget, infer, load_network, pool, ratio
 from duomic.separation.layout import BANDS, BINS, CELLS, LOG_SCALE, TINY, WHOLE_FILE, network_settings
 from duomic.separation.whole_file.features import LOOKAHEAD_FRAMES, MEAN_POWER_FLOOR, Features
@@ -17,17 +17,17 @@ _SOURCE, _OTHERS, _SIR, _SMOOTHED_SIR, _MIXTURE_RISE, _LOG_SOURCE = range(_ROWS)
 
 
 @cache
-def _shipped() -> modelfile.ModelFile:
+def _shipped() -> Network:
     stored = modelfile.load(modelfile.SHIPPED / "whole-file.npz", "network")
     stored.require(**network_settings("whole-file"))
-    return stored
+    return load_network(stored, WHOLE_FILE)
 
 
 class NeuralModel:
     """A recurrent network weights each bin by how far the other sources dominate it."""
 
     def __init__(self) -> None:
-        self._net = load_network(_shipped(), WHOLE_FILE)
+        self._net = clone(_shipped())
 
     def precisions(self, power: np.ndarray, gains: np.ndarray) -> np.ndarray:
         frames, shared = power.shape[1], min(power.shape[2], BINS)
