@@ -10,7 +10,7 @@ from installer.system import booted, run, running
 
 MEMINFO = Path("/proc/meminfo")
 # Each step's measured peak of anonymous memory, with a margin for the code that it runs.
-CHECKING_MB = 125  # a commands file
+CHECKING_MB = 140  # a commands file
 PACKAGES_MB = 160  # apt, or pip
 LOADING_MB = 165  # kernels that are compiled already, and the typed model
 EXPORTING_MB = 190  # the typed model
