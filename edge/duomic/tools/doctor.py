@@ -21,6 +21,7 @@ from duomic.tools.recording import cleaned
 DURATION_S = 4.0  # enough for one diagnosis of the channels
 RATE_TOLERANCE = 0.03  # of the nominal rate; 44.1 kHz taken for 48 is 8%
 MIN_PACE = 0.8  # of real time, for a source that has no clock of its own
+AUDIBLE_PEAK = 1e-4  # three steps of 16 bits. What is left of a removed TV is above it
 MAX_LOAD = 0.5  # of one core
 
 
@@ -181,7 +182,7 @@ def _source(name: str, data: bytes, recording: Recording) -> Finding:
     if len(data) < 2 * RATE * DURATION_S / 4:
         return Finding("FAIL", "source", f"{name} gives no audio: restart PipeWire")
     # The middle of the voice, which the source's start and delay cannot have cut off.
-    if not any(data) and np.abs(recording.voice[3 * RATE // 2 : 3 * RATE]).max() > 1e-3:
+    if not any(data) and np.abs(recording.voice[3 * RATE // 2 : 3 * RATE]).max() > AUDIBLE_PEAK:
         fix = f"check [outputs] microphone, and `pactl set-source-mute {name} 0`"
         return Finding("FAIL", "source", f"the daemon hears sound but {name} gives only silence: {fix}")
     return Finding("ok", "source", f"{name} delivers {'sound' if any(data) else 'silence, as it should'}")
