@@ -66,11 +66,10 @@ def test_the_tv_hint_spares_a_person_once_the_tv_is_known(learnt):
     assert kept(cleaned(mix, known), person) > 0.9
 
 
-def test_another_rooms_memory_does_no_harm_and_is_mended(learnt):
-    mix, (_, person) = evening(22, (TV, 0), (COMMAND, 5), seed=3)
-    cleaner, request = Cleaner(room=learnt), slice(5 * RATE, 5 * RATE + len(COMMAND))
-    wrong, none = (kept(cleaned(mix, each)[request], person[request]) for each in (cleaner, Cleaner()))
-    assert wrong > none - 0.05
+def test_another_rooms_memory_changes_nothing_and_is_mended(learnt):
+    mix, _ = evening(22, (TV, 0), (COMMAND, 5), seed=3)
+    cleaner = Cleaner(room=learnt)
+    assert np.array_equal(cleaned(mix, cleaner)[: 12 * RATE], cleaned(mix)[: 12 * RATE])
     assert (cleaner.places, cleaner.sounding) == (["tv", "tv 2"], "tv 2")
 
 

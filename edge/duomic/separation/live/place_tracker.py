@@ -30,7 +30,7 @@ _PROOF_S = 2.0  # of speech from an assumed background, or of its absence, while
 _PATIENCE_S = {_PASSED: 16.0, _REMOVED: 30.0}  # unheard, after which a candidate is dropped
 _PERSON_TURNS = 4  # a place that gives way to a voice this often in a row holds a person, and is forgotten
 _SOUNDING_S = 2.0
-_RECALL_S = 600.0  # unheard, after which only a TV is still given to the source model
+_RECALL_S = 600.0  # unheard, after which a place is no longer given to the source model
 _ADAPTATION_S = 60.0
 
 
@@ -229,10 +229,13 @@ class PlaceTracker:
         self._recall()
 
     def _recall(self) -> None:
-        """Give the source model one place: a TV that is on, else the last heard, else a TV that is off."""
+        """Give the source model one place: a TV that is on, or else the last heard.
+
+        A TV that has not been heard is not recalled, or a person who sits beside it could be removed.
+        """
         hinted, lately = self._state["tv_hint_hops"], self._heard_within(_PATIENCE_S[_REMOVED])
         tvs = [place for place in reversed(self.room.places) if place.speaks]
-        places = [tv for tv in tvs if hinted or tv in lately] + self._heard_within(_RECALL_S) + tvs
+        places = [tv for tv in tvs if hinted or tv in lately] + self._heard_within(_RECALL_S)
         source = self._candidates[_REMOVED] if self._assuming else next(iter(places), None)
         if source and source.signature is not self._recalled:
             self._recalled = source.signature
