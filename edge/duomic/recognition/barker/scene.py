@@ -21,10 +21,10 @@ _UNRELIABLE_SPEECH = 0.4  # that does not belong with its background fragment
 
 # After the separator:
 _LEAKAGE = 0.02  # of the background's power stays in the voice
-# On simulated rooms this bound, and not the search over labels, put `fragments` ahead of `soft`.
+# On simulated rooms, these put `fragments` about 2 points ahead of `soft`.
 _REMOVED = 0.3  # of the background's power may be speech, taken out of the voice
 _SEPARATED_DELTA_WEIGHT = 1.5  # every delta counts, as deltas survive a room better than rates
-_EVEN_RATIO = 0.1  # of voice to background power, at which a cell could be either
+_EVEN_RATIO = 0.03  # of voice to background power, at which a cell could be either
 _CELL_LOG_ODDS = 2.0  # the most that one cell adds to its fragment's log odds
 
 
