@@ -48,7 +48,7 @@ def test_a_pipe_is_cleaned_as_it_arrives(stream, duomic):
 
 def test_separate_reads_a_pipe_that_needs_seeking_and_keeps_text_out_of_its_sound(sound, duomic):
     data = media.encode("in.m4a", sound, codec="aac").read_bytes()
-    duomic("separate", "in.m4a", "wanted.wav")
+    subprocess.run([*DUOMIC, "separate", "in.m4a", "wanted.wav"], check=True)  # with as many BLAS threads
     with Path("out.wav").open("wb") as out:
         run = subprocess.run([*DUOMIC, "separate", "-", "-"], input=data, stdout=out, stderr=subprocess.PIPE)
     assert b"channel 1: " in run.stderr
