@@ -131,7 +131,7 @@ class PlaceTracker:
             self.room.places.sort(key=lambda place: place is best)
             if matches[best] > _CLEAR_MATCH and interval.background_only:
                 self._adapt(best, interval)
-        elif interval.background_only and interval.power > QUIET_POWER:  # their own noise has no place
+        elif interval.background_only and interval.power > QUIET_POWER:  # self-noise has no place
             self._follow_removed(interval)
         if best and best.speaks:  # what is passed while a known TV talks is a person
             self._set(_PASSED, Candidate())
